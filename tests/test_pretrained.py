@@ -1,0 +1,68 @@
+"Against the real ESM-2. These skip when the model hub cannot be reached."
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoModelForMaskedLM, AutoTokenizer
+
+import seqkit as sk
+
+NAME = "facebook/esm2_t6_8M_UR50D"
+
+
+@pytest.fixture(scope="module")
+def esm2():
+    try:
+        return AutoModelForMaskedLM.from_pretrained(NAME).eval()
+    except OSError as error:
+        pytest.skip(f"{NAME} cannot be downloaded: {str(error).splitlines()[0]}")
+
+
+def test_the_ids_are_the_published_tokenizers(esm2, proteins):
+    texts = list(sk.read_sequences(sk.sample_path("proteins"))["sequence"])
+    expected = AutoTokenizer.from_pretrained(NAME)(texts)["input_ids"]
+    assert proteins.column("input_ids") == proteins.tokenizer(texts)["input_ids"] == expected
+    assert sk.ProteinTokenizer.from_pretrained(NAME)(texts)["input_ids"] == expected
+
+
+def test_its_loss_on_our_batches_is_far_below_the_unigrams(esm2, proteins):
+    options = {"max_length": 256, "batch_size": 32, "masking": sk.Masking(mask=1, random=0)}
+    with torch.no_grad():
+        assert esm2(**next(iter(sk.MLMLoader(proteins, **options)))).loss < 2.6
+
+
+def test_packing_is_exact(esm2, proteins):
+    short = proteins.select(proteins.lengths < 100)
+    assert (
+        sk.check_packing(
+            esm2, next(iter(sk.MLMLoader(short, max_length=256, batch_size=2, pack=True)))
+        )
+        < 1e-4
+    )
+
+
+def test_pseudo_perplexity_matches_a_naive_loop(esm2, proteins):
+    corpus = proteins.select((proteins.lengths > 20) & (proteins.lengths < 40)).select(slice(3))
+    expected = []
+    for row in corpus:
+        ids, losses = torch.tensor([row["input_ids"]]), []
+        for i in range(1, ids.shape[1] - 1):
+            with torch.no_grad():
+                logits = esm2(ids.index_fill(1, torch.tensor(i), 32)).logits
+            losses.append(-logits[0, i].log_softmax(0)[ids[0, i]].item())
+        expected.append(np.exp(np.mean(losses)))
+    assert np.allclose(sk.pseudo_perplexity(esm2, corpus).per_sequence, expected, rtol=1e-4)
+
+
+def test_real_proteins_score_better_than_shuffled_ones(esm2):
+    texts = [
+        t for t in sk.read_sequences(sk.sample_path("proteins"))["sequence"] if 80 < len(t) < 120
+    ][:12]
+    shuffled = ["".join(np.random.default_rng(0).permutation(list(text))) for text in texts]
+    real, fake = (
+        sk.pseudo_perplexity(
+            esm2, sk.Corpus.from_sequences(rows, sk.ProteinTokenizer.esm2()), every=7
+        )
+        for rows in (texts, shuffled)
+    )
+    assert real.overall < 0.9 * fake.overall and (real.per_sequence < fake.per_sequence).sum() >= 10
