@@ -27,8 +27,8 @@ from seqkit._store import (
     check_only_ours,
     check_replaceable,
     coalesced,
-    load_tokenizer,
     open_store,
+    save_tokenizer,
     tokenizer_stamp,
     write_manifest,
     write_shards,
@@ -112,11 +112,7 @@ def on_disk(reader: Reader, cleaner: Cleaner, path: Path, progress: bool) -> Sto
                 pass  # damaged: build it again
         check_only_ours(path)
         with replacing(path) as work:
-            cleaner.tokenizer.save_pretrained(work / "tokenizer")
-            if load_tokenizer(work / "tokenizer").get_vocab() != cleaner.tokenizer.get_vocab():
-                raise ValueError(
-                    "this tokenizer does not load back as it was saved, so it cannot be stored"
-                )
+            save_tokenizer(cleaner.tokenizer, work / "tokenizer")
             summary = Summary("", 2**62, [], Report())
             tables = encode_tables(with_progress(reader, progress), cleaner, summary)
             write_manifest(work, write_shards(work, coalesced(tables)), summary, recipe)

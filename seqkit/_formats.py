@@ -41,7 +41,10 @@ def text_format(sample: str, wanted: Sequence[str], name: str) -> str:
         return {">": "fasta", "@": "fastq", "{": "jsonl"}[lines[0][0]]
     rows = sample_rows(sample, best_delimiter(sample, wanted))
     header = named_header(rows, wanted)
-    if any(line[0] == ">" for line in lines) and (header is None or len(rows[header]) == 1):
+    is_table = (
+        header is not None and len(rows[header]) > 1 and all(len(row) > 1 for row in rows[header:])
+    )
+    if any(line[0] == ">" for line in lines) and not is_table:
         return "fasta"  # after a title
     if wanted or header is not None or re.search("[,;\t]", "".join(lines)):
         return "csv"

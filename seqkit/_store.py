@@ -144,6 +144,18 @@ def load_tokenizer(folder: Path | str) -> Any:
     return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
 
+def save_tokenizer(tokenizer: Any, folder: Path) -> None:
+    "Save a tokenizer, and make sure now that it will load."
+    tokenizer.save_pretrained(folder)
+    path = folder / "tokenizer_config.json"  # transformers forgets a side that was set later
+    config = json.loads(path.read_bytes()) | {"padding_side": tokenizer.padding_side}
+    path.write_text(json.dumps(config, indent=2) + "\n", "utf-8")
+    if load_tokenizer(folder).get_vocab() != tokenizer.get_vocab():
+        raise ValueError(
+            "this tokenizer does not load back as it was saved, so it cannot be stored"
+        )
+
+
 def tokenizer_stamp(tokenizer: Any) -> list[Any]:
     "What decides a tokenizer's ids, without the state that its last call left."
     if hasattr(tokenizer, "backend_tokenizer"):

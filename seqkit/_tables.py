@@ -94,7 +94,7 @@ def grid_tables(
     width = max(i for i, cell in enumerate(header) if cell) + 1
     names: list[str] = []
     for i, cell in enumerate(header):
-        names.append(f"{cell or 'column'}_{i + 1}" if not cell or cell in names else cell)
+        names.append(f"column_{i + 1}_{cell}".rstrip("_") if not cell or cell in names else cell)
 
     def records() -> Iterator[list[str]]:
         for line, row in chain(top[start + 1 :], rows):

@@ -6,6 +6,7 @@
 __all__ = ['MLMLoader']
 
 # %% ../nbs/batches/loader.ipynb #346e0820
+import warnings
 from collections import deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -175,14 +176,21 @@ class MLMLoader:
         }
         self._batch_counts: dict[int, int] = {}
         self._start = self._position = (0, 0, 0)  # epoch, pool, example
+        self._taken = 0  # batches handed out since `_start`
         self._ranks()
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        batches = self._batches(self._start, *self._ranks())
+        if self._taken > 2 and not self._fixed_masks:  # more than a peek
+            warnings.warn(
+                f"epoch {self.epoch} was left after {self._taken} batches, and now repeats them: "
+                "call set_epoch, or load_state_dict(state_dict()) to go on where it stopped",
+                stacklevel=2,
+            )
+        batches, self._taken = self._batches(self._start, *self._ranks()), 0
         for batch, position in _read_ahead(batches, self._prefetch) if self._prefetch else batches:
-            self._position = position
+            self._position, self._taken = position, self._taken + 1
             if position[1:] == (0, 0):  # the epoch's last batch
-                self._start = position
+                self._start, self._taken = position, 0
             yield batch
 
     def __len__(self) -> int:
@@ -203,7 +211,7 @@ class MLMLoader:
         "Make the next pass that epoch. A state just loaded for the same epoch keeps its place."
         if whole("epoch", epoch) != self.epoch:
             self._start = (int(epoch), 0, 0)
-        self._position = self._start
+        self._position, self._taken = self._start, 0
 
     def state_dict(self) -> dict[str, Any]:
         "The position after the last batch handed out: small, JSON-able, equal on all ranks."
@@ -236,7 +244,8 @@ class MLMLoader:
         )
         if pool >= self._pool_count or example >= len(next(self._pools(epoch, pool)).plan):
             raise ValueError("the state's position lies outside the epoch")
-        self._start = self._position = (epoch, pool, example)
+        self._start = (epoch, pool, example)
+        self.set_epoch(epoch)
 
     def _ranks(self) -> tuple[int, int]:
         "Looked up at each use, since frameworks start their process group late."

@@ -239,6 +239,7 @@ def mask_stats(
     stats, tally = MaskStats(Roles(tokenizer)), np.zeros((2, _BINS + 1), np.int64)
     for epoch in range(whole("epochs", epochs, 1)):
         if loader is not None:
+            loader.set_epoch(loader.epoch)
             for plan, _ in loader._pools(loader.epoch, 0):
                 in_order = plan[np.lexsort((plan[:, WINDOW], plan[:, INDEX]))]
                 _add_coverage(

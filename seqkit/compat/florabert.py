@@ -100,7 +100,8 @@ def _read(files: Any, file_type: str, seq_key: str, options: dict[str, Any]) -> 
 
     files = [os.fspath(file) for file in (files if isinstance(files, list | tuple) else [files])]
     if file_type == "csv":
-        options = options | {"converters": {seq_key: str, **options.get("converters", {})}}
+        converters = {seq_key: str, **options.get("converters", {})}
+        options = {"keep_default_na": False} | options | {"converters": converters}
     elif file_type == "text":
         options = {"encoding": "utf-8-sig"} | options
     split = load_dataset(file_type, data_files=files, split="train", **options)

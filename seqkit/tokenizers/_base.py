@@ -264,6 +264,7 @@ class AlphabetTokenizer(PreTrainedTokenizerFast):
             "tokenizer_class": "PreTrainedTokenizerFast",
             "seqkit_class": type(self).__name__,
         }
-        config["model_input_names"] = self.model_input_names
+        for name in ("model_input_names", "padding_side", "truncation_side"):
+            config[name] = getattr(self, name)
         path.write_text(json.dumps(config, indent=2, sort_keys=True) + "\n", "utf-8")
         return files

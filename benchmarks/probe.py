@@ -1,0 +1,47 @@
+"Measurements that need a process of their own, for its memory. Linux only."
+
+import json
+import re
+import sys
+import time
+from pathlib import Path
+
+import seqkit as sk
+
+
+def memory(field: str) -> float:
+    "A field of the process's status, in MB."
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1000
+
+
+def build(source: str, path: str) -> dict[str, float]:
+    tokenizer = sk.ProteinTokenizer.esm2()
+    sk.Corpus.build(sk.sample_path("proteins"), tokenizer, progress=False)  # loads the kernels
+    start = time.perf_counter()
+    sk.Corpus.build(source, tokenizer, path=path, progress=False)
+    return {"seconds": time.perf_counter() - start, "MB": memory("VmHWM")}
+
+
+def first_batch(path: str) -> dict[str, float]:
+    "The slowest start or resume of the three layouts, as rank 0 of 8, and the private memory."
+    toy, slowest, private = sk.Corpus.from_sequences(["MKV"], sk.ProteinTokenizer.esm2()), 0.0, 0.0
+    for layout in ({"batch_size": 64}, {"max_tokens": 32768}, {"max_tokens": 32768, "pack": True}):
+        next(iter(sk.MLMLoader(toy, **layout)))  # loads the kernels
+        for resume in (False, True):
+            start = time.perf_counter()
+            loader = sk.MLMLoader(sk.Corpus.open(path), rank=0, world_size=8, **layout)
+            if resume:
+                loader.load_state_dict(
+                    loader.state_dict() | {"pool": loader._pool_count * 3 // 4, "example": 5000}
+                )
+            batches = iter(loader)
+            next(batches)
+            slowest = max(slowest, time.perf_counter() - start)
+            for _ in range(300):
+                next(batches)
+            private = max(private, memory("RssAnon"))
+    return {"seconds": slowest, "MB": private}
+
+
+if __name__ == "__main__":
+    print(json.dumps({"build": build, "first_batch": first_batch}[sys.argv[1]](*sys.argv[2:])))

@@ -1,0 +1,137 @@
+"Building and reading stored corpora. Needs about 7 GB in the temporary folder."
+
+import json
+import shutil
+import subprocess
+import sys
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+from unittest.mock import patch
+
+from Bio.SeqIO.FastaIO import SimpleFastaParser
+from datasets import Dataset
+
+import seqkit as sk
+from benchmarks.batches import ROWS, epoch
+from benchmarks.common import Result, drain, seconds
+
+
+def python(*arguments: object) -> str:
+    return subprocess.check_output([sys.executable, *map(str, arguments)], text=True)
+
+
+def probe(*arguments: object) -> dict[str, float]:
+    return dict(json.loads(python("-m", "benchmarks.probe", *arguments)))
+
+
+def fasta_text(table: Dataset, width: int | None) -> bytes:
+    lines = (
+        f">{row['id']} {row.get('description', '')}\n"
+        + "\n".join(textwrap.wrap(row["sequence"], width or 10**9))
+        for row in table
+    )
+    return ("\n".join(lines) + "\n").encode()
+
+
+def write_copies(path: Path, text: bytes, copies: int) -> Path:
+    with path.open("wb") as file:
+        file.writelines([text] * copies)
+    return path
+
+
+def build_results(table: Dataset, folder: Path) -> Iterator[Result]:
+    source, store, tokenizer = folder / "build.fasta", folder / "built", sk.ProteinTokenizer.esm2()
+
+    def parse() -> None:
+        with source.open() as file:
+            drain(SimpleFastaParser(file))
+
+    def build() -> None:
+        sk.Corpus.build(source, tokenizer, path=store, progress=False)
+
+    def clear() -> None:
+        shutil.rmtree(store)
+
+    for name, width in [("unwrapped", None), ("wrapped at 60", 60)]:
+        text = fasta_text(table, width)
+        size = write_copies(source, text, round(2e8 / len(text))).stat().st_size
+        times = seconds({"parse": parse, "build": build, "clear": clear}, 5)
+        ratio, speed = times["build"] / times["parse"], size / times["build"] / 1e6
+        compared = f"{ratio:.1f} x SimpleFastaParser's time"
+        yield Result(
+            f"FASTA, {name}, to a stored corpus",
+            f"{speed:.0f} MB/s",
+            compared,
+            "at most 3 x",
+            ratio <= 3,
+        )
+    runs = []
+    for factor in (1, 10):
+        runs.append(probe("build", write_copies(source, text, factor * size // len(text)), store))
+        clear()
+    source.unlink()
+    (small, large), growth = runs, runs[1]["MB"] - runs[0]["MB"]
+    ratio = large["seconds"] / small["seconds"]
+    yield Result(
+        "Build time, 0.2 GB and 2 GB",
+        f"{small['seconds']:.1f} s, {large['seconds']:.1f} s",
+        f"{ratio:.1f} x",
+        "linear: under 12 x",
+        ratio < 12,
+    )
+    yield Result(
+        "Peak memory, the same",
+        f"{small['MB']:.0f} MB, {large['MB']:.0f} MB",
+        f"{growth:+.0f} MB",
+        "under 150 MB",
+        growth < 150,
+    )
+
+
+def scale_results(table: Dataset, folder: Path) -> Iterator[Result]:
+    source = write_copies(
+        folder / "million.fasta", fasta_text(table, None), -(-(10**6) // len(table))
+    )
+    tokenizer = sk.ProteinTokenizer.esm2()
+    with patch("seqkit._store.SHARD_BYTES", 1):  # a shard for each record batch
+        stored = sk.Corpus.build(source, tokenizer, path=folder / "1M", progress=False)
+    in_memory = sk.Corpus.build(source, tokenizer, progress=False)
+    times = seconds(
+        {"stored": epoch(stored, batch_size=ROWS), "memory": epoch(in_memory, batch_size=ROWS)}, 3
+    )
+    speed, share = (
+        stored.lengths.clip(max=1024).sum() / times["stored"],
+        times["memory"] / times["stored"],
+    )
+    name = f"MLMLoader, 1 M rows in {len(list(folder.glob('1M/*.arrow')))} shards, warm"
+    yield Result(
+        name, f"{speed / 1e6:.0f} M tokens/s", f"{share:.0%} of in memory", "70%", share >= 0.7
+    )
+    sk.Corpus.build([source] * 10, tokenizer, path=folder / "10M", progress=False)
+    small, large = (probe("first_batch", folder / name) for name in ("1M", "10M"))
+    measured, growth = (
+        f"{small['seconds']:.2f} s, {large['seconds']:.2f} s",
+        large["MB"] - small["MB"],
+    )
+    yield Result(
+        "Open to first batch, 1 M and 10 M rows",
+        measured,
+        "",
+        "under 2 s",
+        max(small["seconds"], large["seconds"]) < 2,
+    )
+    yield Result(
+        "A rank's private memory, the same",
+        f"{small['MB']:.0f} MB, {large['MB']:.0f} MB",
+        f"{growth:+.0f} MB",
+        "under 50 MB",
+        growth < 50,
+    )
+
+
+def import_result() -> Result:
+    code = "import time; t = time.perf_counter(); import seqkit; print(time.perf_counter() - t)"
+    taken = median(float(python("-c", code)) for _ in range(5))
+    return Result("`import seqkit`", f"{1000 * taken:.1f} ms", "", "under 100 ms", taken < 0.1)

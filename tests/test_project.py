@@ -1,0 +1,103 @@
+"The repository itself: the export, the layers, the README and the wheel."
+
+import ast
+import json
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+from helpers import ROOT, python
+
+import seqkit as sk
+
+LAYERS = [  # a module imports only from its own line and those above
+    "__init__ _modidx _checks _jit _views _rows rng samples",
+    "tokenizers",
+    "_files _tidy _fasta _columns _tables _formats readers",
+    "_report _cleaning _chunks _atomic _store _building clusters corpus",
+    "crop masking _rules _targets",
+    "sampling _layout loader collators packing",
+    "_unbatch _plots stats display perplexity _checkpoints train __main__",
+    "compat",
+]
+
+
+def modules(package):
+    return {path.relative_to(package): path.read_text("utf-8") for path in package.rglob("*.py")}
+
+
+def test_the_export_is_current(tmp_path):
+    shutil.copytree(ROOT / "nbs", tmp_path / "nbs")
+    shutil.copy(ROOT / "settings.ini", tmp_path)
+    subprocess.run([Path(sys.executable).with_name("nbdev_export")], cwd=tmp_path, check=True)
+    fresh, committed = modules(tmp_path / "seqkit"), modules(ROOT / "seqkit")
+    stale = [
+        str(name)
+        for name in fresh.keys() | committed.keys()
+        if fresh.get(name) != committed.get(name)
+    ]
+    assert not stale, "run `make export`"
+
+
+def test_imports_follow_the_layers():
+    layer = {name: number for number, line in enumerate(LAYERS) for name in line.split()}
+    for path, source in modules(ROOT / "seqkit").items():
+        name = path.parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(source)) if name != "__init__" else ():
+            if (
+                isinstance(node, ast.ImportFrom)
+                and node.module
+                and (node.level or node.module.startswith("seqkit."))
+            ):
+                inside = node.level == 1 and len(path.parts) > 1
+                other = name if inside else node.module.removeprefix("seqkit.").split(".")[0]
+                assert layer[other] <= layer[name], f"{path} imports {other}"
+
+
+def test_stored_outputs_hold_no_warning_or_error():
+    for path in (ROOT / "nbs").rglob("[!.]*/*.ipynb"):
+        for cell in json.loads(path.read_bytes())["cells"]:
+            for output in cell.get("outputs", []):
+                assert output["output_type"] != "error" and output.get("name") != "stderr", path
+
+
+def test_the_readme_example_runs(capsys):
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
+    names = {}
+    exec(example, names)
+    assert names["batch"].keys() == {"input_ids", "attention_mask", "labels"}
+    assert "No problems found" in capsys.readouterr().out
+
+
+def test_the_wheel_trains_without_nbdev_or_a_writable_cache(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(
+        ROOT / "seqkit", source / "seqkit", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    python("-m", "build", "--wheel", "--no-isolation", source)
+    (wheel,) = source.glob("dist/*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(site)
+    assert (site / "seqkit/py.typed").exists() and (site / "seqkit/data/CREDITS.md").exists()
+    assert "console_scripts" not in next(site.glob("*/entry_points.txt")).read_text()
+
+    # Permissions do not stop root, but a file where each cache folder should be stops anyone.
+    for package in site.rglob("__init__.py"):
+        package.with_name("__pycache__").touch()
+    (tmp_path / "home").touch()
+    for name in ("nbdev", "fastcore"):
+        (site / f"{name}.py").write_text("raise ImportError")
+    env = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(tmp_path / "home"))
+    env["PYTHONPATH"] = str(site)
+    found = python(
+        "-c", "import seqkit; print(seqkit.sample_path('pairs'))", env=env, cwd=tmp_path
+    ).strip()
+    assert found == str(site / "seqkit/data/pairs.tsv.gz")
+    options = ["--column=chain1", "--column=chain2", "--steps=3", "--out=run"]
+    assert "masked_loss" in python("-m", "seqkit", "train", found, *options, env=env, cwd=tmp_path)
+    assert not list(tmp_path.rglob("*.nbi")) and sk.__version__ in wheel.name
