@@ -53,10 +53,11 @@ def main(files: list[str]) -> None:
             lines.append(table_line(result))
             print(lines[-1], flush=True)
     named = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = named[0] if named else platform.machine()
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "numba"))
     setting = (
         f"Measured on {len(texts):,} proteins of {sum(map(len, texts)) / len(texts):.0f} residues "
-        f"on average, on one of {os.cpu_count()} cores ({named[0] if named else platform.machine()}), "
+        f"on average, on one of {os.cpu_count()} cores ({processor}), "
         f"with Python {platform.python_version()}, {versions}."
     )
     OUT.mkdir(exist_ok=True)

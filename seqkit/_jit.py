@@ -31,10 +31,11 @@ def _kernel_digest() -> str:
         b"".join(text for text in sources if re.search(b"@kernel|numba|NamedTuple", text))
     )
 
-# %% ../nbs/internals/jit.ipynb #df2398c9
+# %% ../nbs/internals/jit.ipynb #42d2e253
 def kernel(function: _Function) -> _Function:
     "Compile `function` on its first call. It releases the GIL, and checks no array bounds."
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    options["forceinline"] = True  # passing a kernel's many arrays costs more than a short row does
     # Numba's cache ignores the bounds-check switch, and a notebook's cells have no file to hash.
     if function.__module__.startswith("seqkit.") and not vars(numba.config)["BOUNDSCHECK"]:
         function.__qualname__ += f"_{_kernel_digest()}"

@@ -18,7 +18,7 @@ from .masking import Masking, rate_table
 from .rng import DRAWS
 from .tokenizers._roles import Roles
 
-# %% ../nbs/batches/rules.ipynb #c27bbdf6
+# %% ../nbs/batches/rules.ipynb #e8b0fa08
 NO_CHAIN, ANY_CHAIN = -(2**40), 2**40
 UNMASKABLE = -1.0  # a position weight: never a target, and not counted towards the rate
 
@@ -28,7 +28,7 @@ class Rules(NamedTuple):
 
     maskable: Array  # for each id
     first: int  # if the maskable ids are one range: its start
-    stop: int  # and its end, or else 0
+    run: int  # and its length, or else 0
     rates: Array  # equally likely
     token_weights: Array  # for each id, or empty
     stay: int  # the chance that a run of targets goes on, or -1 without spans
@@ -56,7 +56,7 @@ def _synonymous_odds(roles: Roles, code: int) -> Array:
     others = same & (np.arange(roles.size)[:, None] != roles.pool)
     return np.asarray(np.where(others.any(1, keepdims=True), others, same), np.float64)
 
-# %% ../nbs/batches/rules.ipynb #a15e7a68
+# %% ../nbs/batches/rules.ipynb #7bebee8e
 def _replacements(
     masking: Masking, roles: Roles, counts: Callable[[], Array]
 ) -> tuple[Array, Array]:
@@ -102,7 +102,7 @@ def rules_for(masking: Masking, roles: Roles, counts: Callable[[], Array]) -> Ru
     return Rules(
         maskable=roles.maskable,
         first=int(ids[0]),
-        stop=int(ids[-1]) + 1 if ids[-1] - ids[0] + 1 == len(ids) else 0,
+        run=len(ids) if ids[-1] - ids[0] + 1 == len(ids) else 0,
         rates=rate_table(masking.rate if masking.chain is None else 1),
         token_weights=_token_weights(masking, roles, counts),
         stay=-1 if masking.span is None else round((1 - 1 / masking.span) * DRAWS),

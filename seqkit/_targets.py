@@ -14,14 +14,14 @@ from ._jit import Array, kernel
 from ._rules import ANY_CHAIN, NO_CHAIN, Rules
 from .rng import ACTION, CHAIN, DRAWS, FORCE, RATE, REPLACE, SELECT, below, draw, fold, unit
 
-# %% ../nbs/batches/targets.ipynb #c965d498
+# %% ../nbs/batches/targets.ipynb #4dab3feb
 @kernel
 def _even_chances(tokens: Array, chance: int, rules: Rules, chances: Array) -> None:
-    first, stop, maskable = np.int32(rules.first), np.int32(rules.stop), rules.maskable
-    if stop:
-        yes, no = np.int32(chance), np.int32(0)
+    first, count, maskable = np.uint32(rules.first), np.uint32(rules.run), rules.maskable
+    if count:
         for i in range(len(tokens)):
-            chances[i] = yes if (tokens[i] >= first) & (tokens[i] < stop) else no
+            inside = np.subtract(np.uint32(tokens[i]), first) < count  # a lower id wraps around
+            chances[i] = np.multiply(np.int32(chance), np.int32(inside))
     else:
         for i in range(len(tokens)):
             chances[i] = chance * maskable[np.uint32(tokens[i])]

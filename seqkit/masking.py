@@ -17,7 +17,7 @@ import numpy as np
 from ._checks import one_of, share, whole
 from ._jit import Array
 
-# %% ../nbs/batches/masking.ipynb #cac6db0d
+# %% ../nbs/batches/masking.ipynb #6d413470
 _QUANTILES: Array = (np.arange(4096) + 0.5) / 4096
 
 
@@ -27,7 +27,7 @@ def rate_table(rate: Any) -> Array:
         return np.array([share("rate", rate)])
     if callable(rate):
         table = np.array([share(f"rate({u:.4f})", float(rate(u))) for u in _QUANTILES.tolist()])
-        return np.maximum(table, 1e-9)  # so that a row still gets its one target
+        return np.array(np.maximum(table, 1e-9))  # so that a row still gets its one target
     one_of("rate", rate, ["uniform", "cosine", "betalinear30"])
     if rate == "betalinear30":
         from scipy.special import betainc

@@ -241,5 +241,5 @@ def test_l7_near_misses_are_refused():
 
 
 def test_importing_florabert_sets_no_environment_variable():
-    code = "import os; old = dict(os.environ); import seqkit.compat.florabert; print(old == os.environ)"
+    code = "import os; e = dict(os.environ); import seqkit.compat.florabert; print(e == os.environ)"
     assert python("-c", code).strip() == "True"

@@ -87,12 +87,16 @@ def pairs(rows):
     [
         "\ufeff>a\r\nMKVLA\r\nGHWQR\r\n\r\n>é|2 café\r\nNA\r\n>a\r\nCASS|GILG",
         ">a\rMKVLAGHWQR\r>é|2\rNA\r>a\rCASS|GILG\r",
-        "My sequences, v2\n; note\n> a\tx>y\n;in\nMKVLAGHWQR\n# more\n  >é|2\n NA \n\ufeff>a\nCASS|\nGILG\n",
+        "My sequences, v2\n; note\n> a\tx>y\n;in\nMKVLAGHWQR\n# more\n"
+        "  >é|2\n NA \n\ufeff>a\nCASS|\nGILG\n",
         ">a\n   1 MKVLA\u00a0GHWQR 10\n>é|2\n1NA\n>a\nCASS | GILG\n",
-        "# run 3\n@a\nMKVLA\nGHWQR\n+a\n@IIII\n+IIII\n\n@é|2 x\nNA\n+\nII\n@a\nCASS|GILG\n+\nIIIIIIIII\n\n",
+        "# run 3\n@a\nMKVLA\nGHWQR\n+a\n@IIII\n+IIII\n\n"
+        "@é|2 x\nNA\n+\nII\n@a\nCASS|GILG\n+\nIIIIIIIII\n\n",
         'id,Sequence\na,"MKVLA\nGHWQR"\né|2, NA\n,\na,CASS|GILG\n',
-        "sep=;\nScreen 4;;\nDate;today;\n\nSeq;ID;note\nMKVLAGHWQR;a;1,5\nNA;é|2;x,y,z\nCASS|GILG;a;\n",
-        "#id\ttext\t\n# comment, with, commas\na\tMKVLAGHWQR\t\né|2\tNA\n#id\ttext\t\na\tCASS|GILG\t\t\n",
+        "sep=;\nScreen 4;;\nDate;today;\n\nSeq;ID;note\nMKVLAGHWQR;a;1,5\n"
+        "NA;é|2;x,y,z\nCASS|GILG;a;\n",
+        "#id\ttext\t\n# comment, with, commas\na\tMKVLAGHWQR\t\né|2\tNA\n"
+        "#id\ttext\t\na\tCASS|GILG\t\t\n",
         "\n".join(json.dumps({"ID": name, "seq": text}) for name, text in ROWS) + "\n\n",
     ],
 )
@@ -275,12 +279,10 @@ def test_the_limit_is_on_the_sequence(read):
         read(FASTA, max_record_length=9)
 
 
-FORMATS = Path(os.environ.get("SEQKIT_FORMATS", Path(__file__).parents[2] / "shared/data/formats"))
+FORMATS = Path(os.environ.get("SEQKIT_FORMATS", ""))
 
 
-@pytest.mark.skipif(
-    not FORMATS.is_dir(), reason="set SEQKIT_FORMATS to a folder of public test files"
-)
+@pytest.mark.skipif(not FORMATS.name, reason="set SEQKIT_FORMATS to a folder of public test files")
 def test_files_from_public_repositories(quiet):
     for name, expected in json.loads((FORMATS / "expected.json").read_text()).items():
         if name.endswith(".clstr"):

@@ -108,7 +108,8 @@ def test_a_saved_tokenizer_loads_beside_its_model_without_seqkit(tmp_path):
     code = """import json, os, sys
 sys.modules["seqkit"] = None
 from transformers import AutoTokenizer
-print(json.dumps({n: AutoTokenizer.from_pretrained(n).encode("ATGJJ|AUG GCC") for n in os.listdir()}))"""
+load = AutoTokenizer.from_pretrained
+print(json.dumps({name: load(name).encode("ATGJJ|AUG GCC") for name in os.listdir()}))"""
     assert json.loads(python("-c", code, cwd=tmp_path)) == expected
 
 
