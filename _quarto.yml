@@ -72,6 +72,7 @@ website:
               - tokenizers/alphabet.ipynb
               - tokenizers/base.ipynb
               - tokenizers/roles.ipynb
+              - tokenizers/saving.ipynb
           - section: Files to rows
             contents:
               - data/files.ipynb

@@ -101,20 +101,16 @@ def scale_results(table: Dataset, folder: Path) -> Iterator[Result]:
     times = seconds(
         {"stored": epoch(stored, batch_size=ROWS), "memory": epoch(in_memory, batch_size=ROWS)}, 3
     )
-    speed, share = (
-        stored.lengths.clip(max=1024).sum() / times["stored"],
-        times["memory"] / times["stored"],
-    )
+    speed = stored.lengths.clip(max=1024).sum() / times["stored"]
+    share = times["memory"] / times["stored"]
     name = f"MLMLoader, 1 M rows in {len(list(folder.glob('1M/*.arrow')))} shards, warm"
     yield Result(
         name, f"{speed / 1e6:.0f} M tokens/s", f"{share:.0%} of in memory", "70%", share >= 0.7
     )
     sk.Corpus.build([source] * 10, tokenizer, path=folder / "10M", progress=False)
     small, large = (probe("first_batch", folder / name) for name in ("1M", "10M"))
-    measured, growth = (
-        f"{small['seconds']:.2f} s, {large['seconds']:.2f} s",
-        large["MB"] - small["MB"],
-    )
+    measured = f"{small['seconds']:.2f} s, {large['seconds']:.2f} s"
+    growth = large["MB"] - small["MB"]
     yield Result(
         "Open to first batch, 1 M and 10 M rows",
         measured,

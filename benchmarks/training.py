@@ -59,10 +59,8 @@ def train(batches: Iterable[Batch], device: torch.device) -> tuple[float, float]
 
 
 def training_results(texts: list[str], device: torch.device) -> Iterator[Result]:
-    corpus, rows = (
-        sk.Corpus.from_sequences(texts, sk.ProteinTokenizer.esm2()),
-        32 if device.type == "cuda" else 8,
-    )
+    corpus = sk.Corpus.from_sequences(texts, sk.ProteinTokenizer.esm2())
+    rows = 32 if device.type == "cuda" else 8
     layouts = {
         f"batch_size={rows}": {"batch_size": rows},
         f"max_tokens={rows * 1024}": {"max_tokens": rows * 1024},
@@ -82,7 +80,7 @@ def training_results(texts: list[str], device: torch.device) -> Iterator[Result]
         fixed = fixed or speed
         target = ("2 x", speed >= 2 * fixed) if name.startswith("max_tokens") else ()
         measured = f"{speed / 1000:.1f} k tokens/s, {waiting:.1%} waiting"
-        yield Result(f"Training, {name}", measured, f"{speed / fixed:.1f} x fixed batches", *target)
+        yield Result(f"Training, {name}", measured, f"{speed / fixed:.2f} x fixed batches", *target)
 
 
 if __name__ == "__main__":

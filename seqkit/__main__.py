@@ -5,19 +5,18 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/models/cli.ipynb #64ce44b1
+# %% ../nbs/models/cli.ipynb #7b8e7df1
 import argparse
 import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Any, NoReturn
 
 import seqkit as sk
 
-# %% ../nbs/models/cli.ipynb #acdd67cc
+# %% ../nbs/models/cli.ipynb #7d3a45f1
 _TOKENIZERS: dict[str, Callable[[], Any]] = {
     "amplify": lambda: sk.ProteinTokenizer(),
     "esm2": lambda: sk.ProteinTokenizer.esm2(),
@@ -122,7 +121,7 @@ def _pick(args: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
 
 
 def _tokenizer(name: str) -> Any:
-    from seqkit._store import load_tokenizer
+    from seqkit.tokenizers._saving import load_tokenizer
 
     if name in _TOKENIZERS:
         return _TOKENIZERS[name]()
@@ -156,9 +155,10 @@ def _corpus(args: dict[str, Any]) -> Any:
 
 
 def _stats(corpus: Any, args: dict[str, Any], options: dict[str, Any]) -> None:
-    loader, whole = sk.MLMLoader(corpus, **options), len(corpus) <= 50_000
-    stats = sk.mask_stats(loader if whole else islice(loader, 500), corpus.tokenizer)
-    print("One epoch:" if whole else "The first 500 batches:", stats)
+    from seqkit.stats import quick_stats
+
+    extent, stats = quick_stats(sk.MLMLoader(corpus, **options))
+    print(f"{extent}:", stats)
     if "plot" in args:
         stats.plot().savefig(args["plot"], dpi=120)
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['encode_tables', 'in_memory', 'with_progress', 'on_disk']
 
-# %% ../nbs/data/building.ipynb #e946cacf
+# %% ../nbs/data/building.ipynb #a23cc44c
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
@@ -28,12 +28,11 @@ from seqkit._store import (
     check_replaceable,
     coalesced,
     open_store,
-    save_tokenizer,
-    tokenizer_stamp,
     write_manifest,
     write_shards,
 )
 from .readers import Reader
+from .tokenizers._saving import save_tokenizer, tokenizer_stamp
 
 # %% ../nbs/data/building.ipynb #f7ae60e5
 def encode_tables(

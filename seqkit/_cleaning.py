@@ -35,9 +35,8 @@ def codon_meanings(roles: Roles, code: int) -> list[str]:
 @kernel
 def count_ids(ids: Array, size: int) -> Array:
     "How often each id below `size` occurs."
-    counts = np.zeros(
-        (4, size), np.int64
-    )  # four tallies, so that repeats do not wait on each other
+    # Four tallies, so that repeats do not wait on each other.
+    counts = np.zeros((4, size), np.int64)
     for i in range(len(ids)):
         counts[i & 3, np.uint32(ids[i])] += 1
     return np.asarray(counts[0] + counts[1] + counts[2] + counts[3])

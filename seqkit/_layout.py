@@ -118,7 +118,7 @@ def _write(
             read, written = row.stop, start + plan[i, LENGTH]
             _count_from(third[start:written], 1 - step, step)
 
-# %% ../nbs/batches/layout.ipynb #7d58e1a8
+# %% ../nbs/batches/layout.ipynb #872a8936
 @kernel
 def _batch(
     chunks: Directory,
@@ -135,11 +135,9 @@ def _batch(
     check_ids(tokens, len(rules.maskable))
     starts, lines, width = _places(plan, shape)
     size, grid = lines * width, (lines, width)
-    ids, labels, third = (
-        np.empty(size, np.int64),
-        np.empty(size, np.int64),
-        np.empty(size, np.int64),
-    )
+    ids = np.empty(size, np.int64)
+    labels = np.empty(size, np.int64)
+    third = np.empty(size, np.int64)
     words, rates = np.empty(width // 8 + 1, np.uint64), np.zeros(len(plan), np.float32)
     scratch = (
         np.empty(width, np.int32),
@@ -170,9 +168,8 @@ def _chain_counts(chunks: Directory, plan: Array, crop: Cropping, tail: int) -> 
         if len(tokens) > crop.max_length:
             start = crop_pieces(tokens, plan[i, KEY], plan[i, WINDOW], crop)[1, 0]
             chains[i, 0] = _count(tokens[:start], crop.separator)
-        closed = (
-            tail > 0 and len(tokens) > 0 and tokens[-1] == crop.separator
-        )  # as FM4Bio ends a row
+        # As FM4Bio ends a row.
+        closed = tail > 0 and len(tokens) > 0 and tokens[-1] == crop.separator
         chains[i, 1] = _count(tokens, crop.separator) + 1 - closed
     return chains
 
@@ -195,9 +192,8 @@ def _segments(starts: Array, plan: Array, lines: int, width: int, least: int) ->
 def scattered(values: Array, starts: Array, lengths: Array, like: Array, fill: int) -> torch.Tensor:
     "Per-token `values`, given end to end, at their places in a batch shaped `like`."
     out = np.full_like(like, fill)
-    out.ravel()[
-        np.arange(len(values)) + np.repeat(starts - lengths.cumsum() + lengths, lengths)
-    ] = values
+    places = np.arange(len(values)) + np.repeat(starts - lengths.cumsum() + lengths, lengths)
+    out.ravel()[places] = values
     return torch.from_numpy(out)
 
 

@@ -5,26 +5,24 @@
 # %% auto #0
 __all__ = ['Store', 'read_manifest', 'open_store', 'check_replaceable', 'check_only_ours', 'write_shards', 'write_manifest']
 
-# %% ../nbs/data/store.ipynb #f2d2562d
+# %% ../nbs/data/store.ipynb #89d0cc10
 import errno
 import json
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 
 from ._chunks import Chunks, DamagedError, naming
 from ._files import MANIFEST
 from ._report import Report
 from ._rows import Rows
+from .tokenizers._saving import load_tokenizer
 
 # %% ../nbs/data/store.ipynb #4d1e5150
 FORMAT, VERSION = "seqkit-corpus", 1
@@ -127,53 +125,6 @@ def open_store(path: Path, digest: str | None = None) -> Store:
     if digest not in (None, summary.digest):
         raise ValueError(f"{path} was rebuilt with other rows since it was opened: open it again")
     return Store(batches, summary, path)
-
-# %% ../nbs/data/store.ipynb #95c400b6
-def load_tokenizer(folder: Path | str) -> Any:
-    "A saved tokenizer, as its seqkit class if it has one. A string may also be a hub name."
-    local = isinstance(folder, Path) or Path(folder).is_dir()
-    config = json.loads(Path(folder, "tokenizer_config.json").read_bytes()) if local else {}
-    ours = {"ProteinTokenizer": "protein", "FM4BioTokenizer": "fm4bio", "CodonTokenizer": "codon"}
-    name = config.get("seqkit_class")
-    if name in ours:
-        return getattr(import_module(f"seqkit.tokenizers.{ours[name]}"), name).from_pretrained(
-            folder
-        )
-    from transformers import AutoTokenizer
-
-    return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-
-
-def save_tokenizer(tokenizer: Any, folder: Path) -> None:
-    "Save a tokenizer, and make sure now that it will load."
-    tokenizer.save_pretrained(folder)
-    path = folder / "tokenizer_config.json"  # transformers forgets a side that was set later
-    config = json.loads(path.read_bytes()) | {"padding_side": tokenizer.padding_side}
-    path.write_text(json.dumps(config, indent=2) + "\n", "utf-8")
-    if load_tokenizer(folder).get_vocab() != tokenizer.get_vocab():
-        raise ValueError(
-            "this tokenizer does not load back as it was saved, so it cannot be stored"
-        )
-
-
-def tokenizer_stamp(tokenizer: Any) -> list[Any]:
-    "What decides a tokenizer's ids, without the state that its last call left."
-    if hasattr(tokenizer, "backend_tokenizer"):
-        rules = json.loads(tokenizer.backend_tokenizer.to_str()) | {"padding": 0, "truncation": 0}
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            tokenizer.save_pretrained(folder)
-            rules = [
-                xxhash.xxh3_128_hexdigest(f.read_bytes()) for f in sorted(Path(folder).glob("*.*"))
-            ]
-    settings = (
-        "special_tokens_map",
-        "padding_side",
-        "model_max_length",
-        "partial",
-        "split_special_tokens",
-    )
-    return [type(tokenizer).__name__, rules, [getattr(tokenizer, name, None) for name in settings]]
 
 # %% ../nbs/data/store.ipynb #d8a61c26
 def check_replaceable(path: Path) -> dict[str, Any] | None:

@@ -85,8 +85,8 @@ class MLMCollator:
         overlap: int = 0,  # Tokens that neighbouring windows share
         keep_ends: bool = False,  # Put the end tokens on every crop
         pad_to_multiple_of: int | None = None,  # Round the batch's width up to this
-        corpus: Corpus
-        | None = None,  # Gives the counts for `replace="frequency"` and `token_weights="rare"`
+        # Gives the counts for `replace="frequency"` and `token_weights="rare"`
+        corpus: Corpus | None = None,
         return_rate: bool = False,  # Add `mask_rate`, the rate that each sequence drew
         return_chain_ids: bool = False,  # Add `chain_ids`, each token's chain; -1 in padding
         keep_case: bool = False,  # Strings are cleaned as in `Corpus.from_sequences`
@@ -105,10 +105,8 @@ class MLMCollator:
                 )
             return corpus._token_counts
 
-        cut, rules = (
-            cropping(crop, max_length, overlap, keep_ends, roles),
-            rules_for(masking, roles, counts),
-        )
+        cut = cropping(crop, max_length, overlap, keep_ends, roles)
+        rules = rules_for(masking, roles, counts)
         multiple = (
             1 if pad_to_multiple_of is None else whole("pad_to_multiple_of", pad_to_multiple_of, 1)
         )

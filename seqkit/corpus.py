@@ -60,12 +60,10 @@ class Corpus:
         source: Any,  # Whatever `read_sequences` takes
         tokenizer: Any,  # One of seqkit's, or any transformers tokenizer
         *,
-        path: str
-        | os.PathLike[str]
-        | None = None,  # A folder to store it in; otherwise it is in memory
-        column: str
-        | Sequence[str]
-        | None = None,  # The sequence column; several are joined as chains
+        # A folder to store it in; otherwise it is in memory
+        path: str | os.PathLike[str] | None = None,
+        # The sequence column; several are joined as chains
+        column: str | Sequence[str] | None = None,
         format: str | None = None,  # As in `read_sequences`
         encoding: str = "utf-8",  # As in `read_sequences`
         sheet: str | None = None,  # As in `read_sequences`

@@ -118,11 +118,9 @@ class MLMLoader:
         self._budget = int(max_tokens or (batch_size or 1) * max_length)
         self._lines = self._budget // cut.max_length
         self._layout = "packed" if pack else "fixed" if max_tokens is None else "budget"
-        self._seed, self._shuffle, self._fixed_masks = (
-            whole("seed", seed),
-            bool(shuffle),
-            bool(fixed_masks),
-        )
+        self._seed = whole("seed", seed)
+        self._shuffle = bool(shuffle)
+        self._fixed_masks = bool(fixed_masks)
 
         shape, segments = Shape(roles.pad, roles.pad_left), 0
         if pack:

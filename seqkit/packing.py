@@ -40,7 +40,7 @@ def _modernbert(model: Any, ids: Tensor, positions: Tensor, sequence: Tensor) ->
 def _esmc(model: Any, ids: Tensor, positions: Tensor, sequence: Tensor) -> dict[str, Any]:
     return {"input_ids": ids, "sequence_id": sequence}
 
-# %% ../nbs/models/packing.ipynb #470eb11e
+# %% ../nbs/models/packing.ipynb #6c8f0c0c
 _RECIPES = {"esm": _esm, "modernbert": _modernbert, "esmc": _esmc}
 
 
@@ -71,9 +71,7 @@ def evaluating(model: Any) -> Iterator[None]:
 def _recipe(model: Any) -> Callable[..., dict[str, Any]]:
     config = getattr(model, "config", None)
     kind = getattr(config, "model_type", "")
-    home = type(
-        getattr(model, "base_model", None)
-    ).__module__  # remote code may reuse a type's name
+    home = type(getattr(model, "base_model", None)).__module__  # remote code may reuse a name
     if (
         kind not in _RECIPES
         or not home.startswith(f"transformers.models.{kind}.")
@@ -112,14 +110,13 @@ def packed_inputs(
     ids, positions = inputs.pop("input_ids"), inputs["position_ids"]
     return inputs | _recipe(model)(model, ids, positions, (positions == 0).cumsum(1) - 1)
 
-# %% ../nbs/models/packing.ipynb #d1aa94bd
+# %% ../nbs/models/packing.ipynb #f196dbc9
 def check_packing(
     model: Any,  # In float32; its output must have `logits`
     batch: Mapping[str, Any],  # A packed batch
     *,
-    inputs: Callable[
-        [Any, Mapping[str, Any]], Mapping[str, Any]
-    ] = packed_inputs,  # Your own recipe, if any
+    # Your own recipe, if any
+    inputs: Callable[[Any, Mapping[str, Any]], Mapping[str, Any]] = packed_inputs,
     tolerance: float = 1e-4,  # The largest difference to accept
 ) -> float:
     """The largest difference between a sequence's logits when packed and when alone.

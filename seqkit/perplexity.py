@@ -67,9 +67,8 @@ def pseudo_perplexity(
     with evaluating(model), bar:
         for batch in loader:
             ids, maskable = batch["input_ids"], torch.from_numpy(roles.maskable)[batch["input_ids"]]
-            turn = torch.where(
-                maskable, (maskable.cumsum(1) - 1) % period, -1
-            )  # the pass that masks it
+            # The pass that masks it.
+            turn = torch.where(maskable, (maskable.cumsum(1) - 1) % period, -1)
             passes = (
                 torch.arange(min(period, ids.shape[1])) < maskable.sum(1, keepdim=True)
             ).nonzero()

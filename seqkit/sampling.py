@@ -129,7 +129,7 @@ def packed_pool(plan: Array, width: int, lines: int, key: int | None) -> Pool:
     plan[:, LINE] = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
     return Pool(plan, [*bounds[lines:-1:lines].tolist(), len(plan)])
 
-# %% ../nbs/batches/sampling.ipynb #8c902f09
+# %% ../nbs/batches/sampling.ipynb #5ab0e676
 def too_few(rows: int, ranks: int) -> ValueError:
     "The error for rows that cannot be dealt evenly."
     return ValueError(
@@ -158,9 +158,8 @@ def deal(
     pool_ends, finished, pool_start, last = [len(plan)], 0, 0, False
     while True:
         batches = len(bounds) - 1 - at - ranks  # left after a step of whole batches
-        spare = (
-            bounds[-1] - bounds[at + ranks] - batches if batches >= 0 else 0
-        )  # rows to halve with
+        # Rows to halve with.
+        spare = bounds[-1] - bounds[at + ranks] - batches if batches >= 0 else 0
         if not last and (batches <= ranks or (spare < ranks - 1 and batches < 2**17)):
             pool = next(pools, None)
             last = pool is None
@@ -168,10 +167,8 @@ def deal(
                 done, size = bounds[at], len(plan) - bounds[at]
                 plan = np.concatenate([plan[done:], pool.plan])
                 bounds, at = [b - done for b in bounds[at:]] + [size + end for end in pool.ends], 0
-                pool_ends, pool_start = (
-                    [end - done for end in pool_ends] + [len(plan)],
-                    pool_start - done,
-                )
+                pool_ends = [end - done for end in pool_ends] + [len(plan)]
+                pool_start -= done
             continue
         if batches == -ranks:
             return

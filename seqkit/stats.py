@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['MaskStats', 'mask_stats']
 
-# %% ../nbs/models/stats.ipynb #49210841
+# %% ../nbs/models/stats.ipynb #6d26c25b
 import copy
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,10 +68,8 @@ class MaskStats:
     def __init__(self, _roles: Roles) -> None:
         self._roles, self.tokens, size = _roles, _roles.tokens, _roles.size
         self.sequences = self.positions = 0
-        self.sequence_rates, self.spans = (
-            np.zeros(50, np.int64),
-            np.zeros(_LONGEST_SPAN + 1, np.int64),
-        )
+        self.sequence_rates = np.zeros(50, np.int64)
+        self.spans = np.zeros(_LONGEST_SPAN + 1, np.int64)
         self.position_counts, self.position_targets = np.zeros((2, _BINS), np.int64)
         self.token_counts, self.token_targets = np.zeros((2, size), np.int64)
         self.replacements = np.zeros((size, size) if size <= _TABULATED else (0, 0), np.int64)
@@ -92,10 +91,8 @@ class MaskStats:
         counts = np.array([rows.count(flags) for flags in kinds], np.float64)
         self._totals += counts.sum(1)
         self._products += counts @ counts.T
-        self.sequences, self.positions = (
-            self.sequences + len(rows),
-            self.positions + found.real.size,
-        )
+        self.sequences += len(rows)
+        self.positions += found.real.size
         self.lengths.update(lengths.tolist())
 
         some = counts[_MASKABLE] > 0
@@ -223,7 +220,7 @@ class MaskStats:
             [title, *(f"  {name:10}{value}" for name, value in lines.items()), *problems]
         )
 
-# %% ../nbs/models/stats.ipynb #28ba4633
+# %% ../nbs/models/stats.ipynb #96668aaf
 def mask_stats(
     batches: Iterable[Mapping[str, Any]],  # Dicts with `input_ids` and `labels`, padded or packed
     tokenizer: Any = None,  # By default an `MLMLoader`'s, or that of a `DataLoader`'s collator
@@ -237,6 +234,7 @@ def mask_stats(
         if (tokenizer := getattr(owner, "tokenizer", None)) is None:
             raise ValueError("pass the tokenizer, which tells the mask token from the others")
     stats, tally = MaskStats(Roles(tokenizer)), np.zeros((2, _BINS + 1), np.int64)
+    stream = [batches] if isinstance(batches, Mapping) else batches if loader is None else loader
     for epoch in range(whole("epochs", epochs, 1)):
         if loader is not None:
             loader.set_epoch(loader.epoch)
@@ -246,9 +244,7 @@ def mask_stats(
                     loader.corpus._store.chunks.directory, in_order, loader._writer.crop, tally
                 )
         before = stats.sequences
-        for batch in (
-            [batches] if isinstance(batches, Mapping) else batches if loader is None else loader
-        ):
+        for batch in stream:
             stats._add(batch)
         if stats.sequences == before:
             raise ValueError(f"there were no batches in epoch {epoch}: is the iterator used up?")
@@ -257,3 +253,10 @@ def mask_stats(
         if tally[1, :_BINS].any():
             stats.coverage_by_position = tally[0, :_BINS] / np.maximum(tally[1, :_BINS], 1)
     return stats
+
+# %% ../nbs/models/stats.ipynb #13c071fb
+def quick_stats(loader: MLMLoader) -> tuple[str, MaskStats]:
+    "An audit that stays quick on a large corpus, and what it covers."
+    if len(loader.corpus) <= 50_000:
+        return "One epoch", mask_stats(loader)
+    return "The first 500 batches", mask_stats(islice(loader, 500), loader.corpus.tokenizer)

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['summed_loss', 'Training', 'train_mlm']
 
-# %% ../nbs/models/train.ipynb #ec322a73
+# %% ../nbs/models/train.ipynb #2f266496
 import json
 import math
 import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain, islice, repeat
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ from .loader import MLMLoader, process_group
 from .masking import Masking
 from .packing import evaluating, packed_inputs
 from .rng import fold
-from .stats import mask_stats
+from .stats import quick_stats
 from .tokenizers._roles import Roles
 
 # %% ../nbs/models/train.ipynb #a1100534
@@ -128,11 +128,10 @@ class Training:
 def train_mlm(
     corpus: Corpus,  # The sequences to train on
     *,
-    out: str
-    | os.PathLike[str]
-    | None = None,  # A folder for the model, tokenizer, figures, metrics and checkpoint
-    valid: Corpus
-    | None = None,  # Held-out sequences; by default a tenth of `corpus`, and at most 2,000 rows
+    # A folder for the model, tokenizer, figures, metrics and checkpoint
+    out: str | os.PathLike[str] | None = None,
+    # Held-out sequences; by default a tenth of `corpus`, and at most 2,000 rows
+    valid: Corpus | None = None,
     model: Any = None,  # A model to train further, in place; by default a small new ESM
     steps: int = 1500,  # Updates to make
     learning_rate: float | None = None,  # The peak: 2e-3 for a new model and 1e-4 for a given one
@@ -144,10 +143,8 @@ def train_mlm(
     **options: Any,  # For `MLMLoader`: `batch_size`, `max_tokens`, `pack`, `masking` and so on
 ) -> Training:
     "Train on the GPU if there is one, else on the CPU, and on every rank of a process group."
-    steps, checkpoint_every = (
-        whole("steps", steps, 1),
-        whole("checkpoint_every", checkpoint_every, 1),
-    )
+    steps = whole("steps", steps, 1)
+    checkpoint_every = whole("checkpoint_every", checkpoint_every, 1)
     peak = share(
         "learning_rate",
         (2e-3 if model is None else 1e-4) if learning_rate is None else learning_rate,
@@ -155,10 +152,8 @@ def train_mlm(
     if resume and out is None:
         raise ValueError("resume needs out=, the folder with the checkpoint")
     options |= {"max_length": max_length, "seed": seed}
-    roles, masking = (
-        MLMLoader(corpus, **options, rank=0, world_size=1)._roles,
-        options.get("masking", Masking()),
-    )
+    roles = MLMLoader(corpus, **options, rank=0, world_size=1)._roles
+    masking = options.get("masking", Masking())
     if masking.rate == 0 or masking.mask == 0:
         raise ValueError("training needs a masking that shows the mask token")
     if valid is None:
@@ -219,14 +214,13 @@ def train_mlm(
         _save(result, MLMLoader(corpus, **options, rank=0, world_size=1), folder)
     return result
 
-# %% ../nbs/models/train.ipynb #2ce299b4
+# %% ../nbs/models/train.ipynb #53a4eeeb
 def _save(result: Training, loader: MLMLoader, folder: Path) -> None:
     import matplotlib.pyplot as plt
 
-    tokenizer = loader.corpus.tokenizer
     result.model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    stats = mask_stats(loader if len(loader.corpus) <= 50_000 else islice(loader, 500), tokenizer)
+    loader.corpus.tokenizer.save_pretrained(folder)
+    _, stats = quick_stats(loader)
     for name, figure in {"mask_stats.png": stats.plot(), "loss.png": result.plot()}.items():
         figure.savefig(folder / name, dpi=120)
         plt.close(figure)

@@ -211,21 +211,21 @@ def load_datasets(
     seq_key: str = "sequence",  # The sequence column; "text" in a text file
     shuffle: bool = True,  # Put each split in the original's fixed random order
     filter_empty: bool = False,  # Drop rows with nothing but end tokens
-    n_workers: int
-    | None = None,  # Processes that tokenize; by default one for each CPU and 10,000 rows
+    # Processes that tokenize; by default one for each CPU and 10,000 rows
+    n_workers: int | None = None,
     *,
     min_seq_len: int | None = None,  # Drop shorter sequences
     nshards: int | None = None,  # Keep the first of this many shards of each split
-    kmer: int
-    | None = None,  # Overwrite one k-mer in each row; adds `index`, `kmer_from` and `kmer_to`
-    position_buckets: Sequence[Sequence[int]]
-    | None = None,  # The (start, end) ranges in which it may lie
+    # Overwrite one k-mer in each row; adds `index`, `kmer_from` and `kmer_to`
+    kmer: int | None = None,
+    # The (start, end) ranges in which it may lie
+    position_buckets: Sequence[Sequence[int]] | None = None,
     random_seed: int | None = None,  # For those draws; each split starts from it
     tissue_subset: Any = None,  # The labels to keep: an index, a name in `TISSUES`, or a list
     threshold: float | None = None,  # Drop rows whose labels are all below it
     discretize: bool = False,  # Only make each label 1 from `threshold` up, and else 0
-    transformation: str
-    | None = None,  # "log", "boxcox" (fitted to each label on the training split) or "custom"
+    # "log", "boxcox" (fitted to each label on the training split) or "custom"
+    transformation: str | None = None,
     log_offset: float | None = 1,  # Added before "log" and "boxcox"; None is 0
     preprocessor: Any = None,  # For "custom": its `transform` gets the rows x labels array
     **kwargs: Any,  # For `datasets.load_dataset`

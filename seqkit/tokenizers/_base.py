@@ -88,10 +88,8 @@ class AlphabetTokenizer(PreTrainedTokenizerFast):
     _folds_case = False
 
     def __init__(self, alphabet: Alphabet, backend: Tokenizer, /, **kwargs: Any) -> None:
-        self._alphabet, self._words = (
-            alphabet,
-            {*map(str, backend.get_added_tokens_decoder().values())},
-        )
+        self._alphabet = alphabet
+        self._words = {*map(str, backend.get_added_tokens_decoder().values())}
         self._extended = False
         super().__init__(tokenizer_object=backend, **kwargs)  # type: ignore[no-untyped-call]
 

@@ -31,9 +31,8 @@ class FM4BioTokenizer(AlphabetTokenizer):
 
     def __init__(
         self,
-        vocab_file: str
-        | os.PathLike[str]
-        | None = None,  # One token a line; GenBio's 44 by default
+        # One token a line; GenBio's 44 by default
+        vocab_file: str | os.PathLike[str] | None = None,
         biotype: str = "protein",  # The only one that exists
         unk_token: str = "-",  # For any character outside the vocabulary; also the alignment gap
         pad_token: str = "[PAD]",  # Fills short rows

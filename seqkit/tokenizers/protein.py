@@ -138,10 +138,8 @@ class ProteinTokenizer(AlphabetTokenizer):
     @classmethod
     def convert_to_native_format(cls, trust_remote_code: bool = False, **kwargs: Any) -> Any:
         "Find a saved directory's vocabulary, so that it never gets AMPLIFY's by default."
-        pipeline_file, list_file = (
-            kwargs.pop("tokenizer_file", None),
-            kwargs.pop("vocab_file", None),
-        )
+        pipeline_file = kwargs.pop("tokenizer_file", None)
+        list_file = kwargs.pop("vocab_file", None)
         if "vocab" in kwargs:
             return kwargs
         if pipeline_file:
@@ -157,8 +155,8 @@ class ProteinTokenizer(AlphabetTokenizer):
         text: str | Sequence[str],  # One sequence or many. One gives no batch dimension
         max_length: int | None = None,  # In tokens, end tokens included
         padding: bool | str = False,  # True or "longest" (up to a multiple of 8), or "max_length"
-        truncation: bool
-        | str = False,  # Keep a window of `max_length`; end tokens are not put back
+        # Keep a window of `max_length`; end tokens are not put back
+        truncation: bool | str = False,
         random_truncate: bool = False,  # Draw that window from torch's global generator
         remove_ambiguous: bool = False,  # Delete unknown tokens, leaving holes in `position_ids`
         return_special_tokens_mask: bool = True,  # 1 for added end tokens and padding
