@@ -80,6 +80,7 @@ website:
               - data/fasta.ipynb
               - data/tables.ipynb
               - data/columns.ipynb
+              - data/numbers.ipynb
               - data/tidy.ipynb
               - data/report.ipynb
               - data/chunks.ipynb

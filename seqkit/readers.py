@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_sequences']
 
-# %% ../nbs/data/readers.ipynb #119084dc
+# %% ../nbs/data/readers.ipynb #4c93e5e9
 import codecs
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -17,10 +17,11 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from ._checks import one_of, whole
-from ._columns import numeric_columns, sequence_columns, standard_table, with_numbers
+from ._columns import sequence_columns, standard_table
 from ._fasta import read_fasta, read_fastq, read_lines, text_array
 from ._files import File, find_files, too_long
 from ._formats import FORMATS, MAGIC, text_format
+from ._numbers import column_forms, with_numbers
 from ._rows import Rows
 from seqkit._tables import (
     best_delimiter,
@@ -34,7 +35,7 @@ from ._tidy import SPACING, tidy
 if TYPE_CHECKING:
     from datasets import Dataset
 
-# %% ../nbs/data/readers.ipynb #abf42cb8
+# %% ../nbs/data/readers.ipynb #e2311af6
 MAX_RECORD_LENGTH = 300_000_000  # human chromosome 1 has 249 million bases
 _Tables = Callable[[], Iterator[pa.Table]]
 
@@ -174,10 +175,10 @@ class Reader:
             return "the dataset", first.schema, lambda: (t for ts in ([first], tables) for t in ts)
         format, read = self._open(part)
         preview = self._standard(read(part), part.name)
-        types = numeric_columns(preview) if format in ("csv", "tsv", "xlsx") else {}
+        forms = column_forms(preview, part.name) if format in ("csv", "tsv", "xlsx") else {}
 
         def typed(file: File) -> Iterator[pa.Table]:
-            return (with_numbers(t, types) for t in self._standard(read(file), part.name))
+            return (with_numbers(t, forms) for t in self._standard(read(file), part.name))
 
         schemas = [t.schema for t in preview] if format == "jsonl" else [next(typed(part)).schema]
         return part.name, _merged(schemas), partial(typed, replace(part, progress=progress))

@@ -16,7 +16,7 @@ import seqkit as sk
 LAYERS = [  # a module imports only from its own line and those above
     "__init__ _modidx _checks _jit _views _rows rng samples",
     "tokenizers",
-    "_files _tidy _fasta _columns _tables _formats readers",
+    "_files _tidy _fasta _columns _numbers _tables _formats readers",
     "_report _cleaning _chunks _atomic _store _building clusters corpus",
     "crop masking _rules _targets",
     "sampling _layout loader collators packing",
