@@ -212,7 +212,6 @@ def _main(argv: Sequence[str] | None = None) -> int:
             return 130
     return 0
 
-# %% ../nbs/models/cli.ipynb #61dc1d3a
-#| eval: false
-if __name__ == "__main__":
+# %% ../nbs/models/cli.ipynb #325fbf8e
+if __name__ == "__main__" and __package__:  # a notebook is `__main__` too, but in no package
     sys.exit(_main())
