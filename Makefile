@@ -35,7 +35,7 @@ outputs: export  ## Run every notebook and store its outputs; or only NOTEBOOKS=
 # Quarto's conda build works only in its activated environment.
 docs: .venv/.dev  ## Render the site into _docs/ and check its links
 	rm -rf _proc _docs
-	$(BIN)/nbdev_proc_nbs
+	$(BIN)/python tools/prepare_pages.py
 	if command -v quarto > /dev/null; then quarto render _proc --quiet; else \
 	  conda=$$(command -v micromamba || command -v mamba || command -v conda) || \
 	    { echo "make docs needs Quarto, or micromamba or conda to install it"; exit 1; }; \

@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['FORMATS', 'MAGIC', 'text_format']
 
-# %% ../nbs/data/formats.ipynb #4a0b4bf2
+# %% ../nbs/data/formats.ipynb #2f3fbd4d
 import re
 from collections.abc import Sequence
 
 from ._fasta import looks_like_sequence
-from ._tables import best_delimiter, named_header, sample_rows
+from ._tables import JSON_COMMENTS, best_delimiter, named_header, sample_rows
 
-# %% ../nbs/data/formats.ipynb #577f18d1
+# %% ../nbs/data/formats.ipynb #41c85044
 FORMATS = ("fasta", "a2m", "a3m", "fastq", "csv", "tsv", "xlsx", "lines", "jsonl", "parquet")
 MAGIC = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}
 _CONVERT = "convert it to FASTA"
@@ -32,13 +32,14 @@ def text_format(sample: str, wanted: Sequence[str], name: str) -> str:
     for pattern, what in _NOT_SEQUENCES.items():
         if re.match(pattern, sample.lstrip()):
             raise ValueError(f"{name} is {what}")
-    lines = [
-        line for line in map(str.strip, sample.split("\n")[:1000]) if line and line[0] not in "#;"
-    ]
+    lines = [line.strip() for line in sample.split("\n")[:1000]]
+    lines = [line for line in lines if line and not line.startswith(("#", ";"))]
     if not lines:
         raise ValueError(f"{name} is empty: was it saved or downloaded in full?")
-    if lines[0][0] in ">@{":
-        return {">": "fasta", "@": "fastq", "{": "jsonl"}[lines[0][0]]
+    if lines[0][0] in ">@":
+        return {">": "fasta", "@": "fastq"}[lines[0][0]]
+    if next((line for line in lines if not line.startswith(JSON_COMMENTS)), "").startswith("{"):
+        return "jsonl"
     rows = sample_rows(sample, best_delimiter(sample, wanted))
     header = named_header(rows, wanted)
     is_table = (

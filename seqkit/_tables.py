@@ -126,7 +126,10 @@ def read_delimited(
             raise too_long(where, limit) from error
         raise ValueError(f"{where} has a stray or unclosed quote ({error}): mend it") from error
 
-# %% ../nbs/data/tables.ipynb #36bc0a3b
+# %% ../nbs/data/tables.ipynb #892975fc
+JSON_COMMENTS = ("#", "//", "```")
+
+
 def _cell_text(cell: Any) -> str:
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
@@ -182,7 +185,7 @@ def read_json_lines(blocks: Iterable[str], wanted: Sequence[str], name: str) -> 
         records = {}
         for line in map(str.strip, lines_of([block])):
             number += 1
-            if line and line[0] != "#":
+            if line and not line.startswith(JSON_COMMENTS):
                 try:
                     records[number] = json.loads(line)
                     records[number].keys()

@@ -67,7 +67,7 @@ def _attended(example: Mapping[str, Any], name: str) -> Array:
         return values
     return np.asarray(values[np.asarray(example["attention_mask"], np.bool_).ravel()])
 
-# %% ../nbs/batches/collators.ipynb #7688f05e
+# %% ../nbs/batches/collators.ipynb #d6d11754
 class MLMCollator:
     """A `collate_fn` for strings, lists of ids, or dicts with `input_ids` or `sequence`.
 
@@ -79,7 +79,7 @@ class MLMCollator:
         tokenizer: Any,  # One of seqkit's, or any transformers tokenizer
         *,
         max_length: int = 1024,  # Longer rows are cropped; end tokens count
-        masking: Masking = Masking(),  # noqa: B008
+        masking: Masking = Masking(),  # Which tokens become targets, and what they show
         seed: int | None = None,  # None follows `torch.manual_seed`
         crop: str = "random",  # Or "start", "center", "windows" or "chains"
         overlap: int = 0,  # Tokens that neighbouring windows share

@@ -67,7 +67,7 @@ def _read_ahead(items: Iterator[_Item], count: int) -> Iterator[_Item]:
 def _hash(array: Array) -> str:
     return xxhash.xxh3_64_hexdigest(np.ascontiguousarray(array).data)
 
-# %% ../nbs/batches/loader.ipynb #441833a9
+# %% ../nbs/batches/loader.ipynb #57dd3ef6
 class MLMLoader:
     "An iterable of batches. Each pass is one epoch, and the next pass has new crops and masks."
 
@@ -80,7 +80,7 @@ class MLMLoader:
         max_tokens: int | None = None,  # Instead: positions in a batch, padding included, per rank
         pack: bool = False,  # Put several sequences in each row; see `packed_inputs`
         fixed_shapes: bool = False,  # With `pack`, one shape for all batches, for `torch.compile`
-        masking: Masking = Masking(),  # noqa: B008
+        masking: Masking = Masking(),  # Which tokens become targets, and what they show
         crop: str = "random",  # Or "start", "center", "windows" or "chains"
         overlap: int = 0,  # Tokens that neighbouring windows share
         keep_ends: bool = False,  # Put the end tokens on every crop
