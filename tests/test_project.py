@@ -58,7 +58,9 @@ def test_imports_follow_the_layers():
 
 
 def test_stored_outputs_hold_no_warning_or_error():
-    for path in (ROOT / "nbs").rglob("[!.]*/*.ipynb"):
+    notebooks = [p for p in (ROOT / "nbs").rglob("*.ipynb") if not p.parent.name.startswith(".")]
+    assert notebooks
+    for path in notebooks:
         for cell in json.loads(path.read_bytes())["cells"]:
             for output in cell.get("outputs", []):
                 assert output["output_type"] != "error" and output.get("name") != "stderr", path
