@@ -1,0 +1,54 @@
+"""How the site shows a function or class.
+
+nbdev's own `show_doc` hides which arguments are keyword-only, and links to a source host."""
+
+import inspect
+import re
+import textwrap
+from collections.abc import Callable
+from dataclasses import is_dataclass
+from importlib import import_module
+from typing import Any
+
+from fastcore.docments import docments
+
+from seqkit._modidx import d as index
+
+
+def _exported(name: str) -> Any:
+    "A class defined in a notebook has no source to read its fields' comments from. Its export has."
+    (home,) = (module for module, names in index["syms"].items() if f"{module}.{name}" in names)
+    return getattr(import_module(home), name)
+
+
+def _argument(parameter: inspect.Parameter) -> str:
+    "As in the source: without module paths or the reprs of objects."
+    default = parameter.default
+    text = re.sub(
+        r"\b([a-z_]\w*\.)+(?=[A-Za-z])", "", str(parameter.replace(default=parameter.empty))
+    )
+    if default is parameter.empty:
+        return text
+    return f"{text} = {getattr(default, '__name__', None) or repr(default)}"
+
+
+class Reference:
+    "A `show_doc` renderer: the call, the docstring, and a table of the described arguments."
+
+    def __init__(self, symbol: Callable[..., Any], name: str | None, title_level: int) -> None:
+        self.symbol, self.name, self.level = symbol, name or symbol.__qualname__, title_level
+
+    def _repr_markdown_(self) -> str:
+        symbol = _exported(self.symbol.__name__) if is_dataclass(self.symbol) else self.symbol
+        notes = docments(symbol, args_kwargs=True)
+        is_error = isinstance(symbol, type) and issubclass(symbol, Exception)
+        signature = inspect.Signature() if is_error else inspect.signature(symbol)
+        parameters = [p for p in signature.parameters.values() if p.name not in ("self", "cls")]
+        bare = [p.replace(annotation=p.empty, default=p.empty) for p in parameters]
+        call = textwrap.fill(f"{self.name}{inspect.Signature(bare)}", 90, subsequent_indent="    ")
+        parts = [f"{'#' * self.level} {self.name}", f"```python\n{call}\n```"]
+        parts.append(inspect.getdoc(symbol) or "")
+        if any(notes.get(p.name) or p.default is not p.empty for p in parameters):
+            rows = [f"| `{_argument(p)}` | {notes.get(p.name) or ''} |" for p in parameters]
+            parts.append("\n".join(["| Argument | Meaning |", "| ---- | ----- |", *rows]))
+        return "\n\n".join(parts)
