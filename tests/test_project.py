@@ -57,11 +57,21 @@ def test_imports_follow_the_layers():
                 assert layer[other] <= layer[name], f"{path} imports {other}"
 
 
+def notebooks():
+    paths = [p for p in (ROOT / "nbs").rglob("*.ipynb") if not p.parent.name.startswith(".")]
+    assert paths
+    return {path: json.loads(path.read_bytes())["cells"] for path in paths}
+
+
+def test_a_title_cell_holds_no_prose():
+    "nbdev keeps that cell's title and description, and drops the rest from the site."
+    for path, cells in notebooks().items():
+        assert re.fullmatch(r"# .+\n\n> .+", "".join(cells[0]["source"])), path
+
+
 def test_stored_outputs_hold_no_warning_or_error():
-    notebooks = [p for p in (ROOT / "nbs").rglob("*.ipynb") if not p.parent.name.startswith(".")]
-    assert notebooks
-    for path in notebooks:
-        for cell in json.loads(path.read_bytes())["cells"]:
+    for path, cells in notebooks().items():
+        for cell in cells:
             for output in cell.get("outputs", []):
                 assert output["output_type"] != "error" and output.get("name") != "stderr", path
 
