@@ -39,6 +39,10 @@ def _describe(symbol: Callable[..., Any], name: str) -> str:
     notes = docments(symbol, args_kwargs=True)
     is_error = isinstance(symbol, type) and issubclass(symbol, Exception)
     signature = inspect.Signature() if is_error else inspect.signature(symbol)
+    if any(
+        parameter.startswith("_") for parameter in signature.parameters
+    ):  # not for users to call
+        return inspect.getdoc(symbol) or ""
     parameters = [p for p in signature.parameters.values() if p.name not in ("self", "cls")]
     bare = [p.replace(annotation=p.empty, default=p.empty) for p in parameters]
     call = textwrap.fill(f"{name}{inspect.Signature(bare)}", 90, subsequent_indent="    ")
