@@ -96,4 +96,5 @@ website:
             contents:
               - internals/unbatch.ipynb
               - models/plots.ipynb
+              - internals/models.ipynb
               - internals/checkpoints.ipynb

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 import seqkit as sk
 
-# %% ../nbs/models/cli.ipynb #7d3a45f1
+# %% ../nbs/models/cli.ipynb #e4a79b06
 _TOKENIZERS: dict[str, Callable[[], Any]] = {
     "amplify": lambda: sk.ProteinTokenizer(),
     "esm2": lambda: sk.ProteinTokenizer.esm2(),
@@ -45,7 +45,10 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _rate(text: str) -> float | str:
-    return text if text[:1].isalpha() else float(text)
+    try:
+        return float(text)
+    except ValueError:
+        return text  # a distribution's name, which `Masking` checks
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -127,7 +130,8 @@ def _tokenizer(name: str) -> Any:
         return _TOKENIZERS[name]()
     if "/" not in name and not Path(name).is_dir():
         raise ValueError(
-            f"--tokenizer must be {', '.join(_TOKENIZERS)}, a folder or a hub name, not {name!r}"
+            f"{name!r} is no folder or hub name (owner/name); "
+            f"--tokenizer also takes {', '.join(_TOKENIZERS)}"
         )
     return load_tokenizer(name)
 
@@ -138,11 +142,12 @@ def _corpus(args: dict[str, Any]) -> Any:
     files, name = args["files"], args.get("tokenizer", args.get("model"))
     if args["command"] != "build" and len(files) == 1 and Path(files[0], MANIFEST).exists():
         corpus = sk.Corpus.open(files[0])
-        if _pick(args, _READING) or (
-            name and _tokenizer(name).get_vocab() != corpus.tokenizer.get_vocab()
-        ):
+        if _pick(args, _READING):
+            raise ValueError(f"{files[0]} is already tokenized: give reading options to build")
+        if name and _tokenizer(name).get_vocab() != corpus.tokenizer.get_vocab():
             raise ValueError(
-                f"{files[0]} is already tokenized: build it again to use other options or tokens"
+                f"{files[0]} is already tokenized, with another vocabulary than {name}'s: "
+                f"build it again with --tokenizer {name}"
             )
     else:
         for file in files:  # a typing error should not wait for the slow imports

@@ -117,7 +117,7 @@ class File:
         ]
         return {self.name: f"{info['size']} {marks}"} if marks else None
 
-# %% ../nbs/data/files.ipynb #dd72a4a2
+# %% ../nbs/data/files.ipynb #e0a8449a
 def find_files(source: str | os.PathLike[str]) -> list[File]:
     "The files that a path, glob, folder or URL names."
     given = os.fspath(source)
@@ -137,7 +137,7 @@ def find_files(source: str | os.PathLike[str]) -> list[File]:
         ]
         if not paths:
             hint = (
-                "is a stored corpus: use Corpus.open"
+                "is a stored corpus, and no source: use Corpus.open, or give it to a command alone"
                 if stores
                 else "is a folder without sequence files"
             )

@@ -12,9 +12,10 @@ from collections.abc import Sequence
 from ._fasta import looks_like_sequence
 from ._tables import JSON_COMMENTS, best_delimiter, named_header, sample_rows
 
-# %% ../nbs/data/formats.ipynb #41c85044
+# %% ../nbs/data/formats.ipynb #afdf0fd8
 FORMATS = ("fasta", "a2m", "a3m", "fastq", "csv", "tsv", "xlsx", "lines", "jsonl", "parquet")
 MAGIC = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}
+_SHORT_HEADING = re.compile("V[HL]H?|[HL]C|CDR|AA|NT|[DR]NA|CDS")
 _CONVERT = "convert it to FASTA"
 _NOT_SEQUENCES = {
     r"(?i)<(!doctype|html|head|body|\?xml|!--)": "a web page or XML: download the raw file",
@@ -53,6 +54,8 @@ def text_format(sample: str, wanted: Sequence[str], name: str) -> str:
         looks_like_sequence(line[:500].upper() if " " not in line else line[:500]) for line in lines
     ]
     is_heading = not lines[0].isupper() and len(lines[0]) < 20 and "".join(lines[1:]).isupper()
+    if _SHORT_HEADING.fullmatch(lines[0]):  # a peptide too, but hardly among long ones alone
+        is_heading |= min(map(len, lines[1:]), default=0) > 7
     if not plain[0] or is_heading or sum(plain) < 0.8 * len(plain):
         raise ValueError(
             f"{name} is in no sequence format that seqkit knows: it starts {lines[0][:40]!r}. "

@@ -21,7 +21,7 @@ from ._columns import hints_sequence, says_sequence, sequence_columns
 from ._fasta import in_batches, lines_of, looks_like_sequence, text_table
 from ._files import File, too_long
 
-# %% ../nbs/data/tables.ipynb #f73cdf17
+# %% ../nbs/data/tables.ipynb #1647df9d
 def named_header(rows: Sequence[list[str]], wanted: Sequence[str]) -> int | None:
     "The index of the row that names the wanted column, or a sequence column."
     names = {name.strip().lower() for name in wanted}
@@ -55,7 +55,10 @@ def _header(rows: Sequence[list[str]], wanted: Sequence[str], name: str) -> int:
     usual = _usual(filled)
     first = next(i for i, count in enumerate(filled) if count >= max(usual - 1, min(usual, 2)))
     if any(len(cell) > 7 and looks_like_sequence(cell[:500]) for cell in rows[first]):
-        raise ValueError(f"{name} seems to start with data: add a header row, or set column=")
+        raise ValueError(
+            f"{name} seems to start with data: add a header row. "
+            "Only if the first row is the header, pass its sequence heading as column="
+        )
     return first
 
 # %% ../nbs/data/tables.ipynb #bd1b69d8

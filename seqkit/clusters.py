@@ -101,7 +101,7 @@ def row_hashes(chunks: Directory, rows: Array) -> Array:
         hashes[i] = fold(int(np.int64(state >> np.uint64(1))), int(np.int64(state & np.uint64(1))))
     return hashes
 
-# %% ../nbs/data/clusters.ipynb #150b9132
+# %% ../nbs/data/clusters.ipynb #8b6eabda
 def held_out_rows(hashes: Array, clusters: Array | None, fraction: float, seed: int) -> Array:
     "Flags about `fraction` of the rows, never parting equal `hashes` or equal `clusters`."
     draws = folded(epoch_key(seed, 0, SPLIT), hashes)
@@ -110,8 +110,17 @@ def held_out_rows(hashes: Array, clusters: Array | None, fraction: float, seed: 
         least = np.full(groups.max() + 1, hashes.max())
         np.minimum.at(least, groups, hashes)
         draws = folded(epoch_key(seed, 0, SPLIT), least[groups])
-    order, sizes = np.unique(draws, return_counts=True)
-    if len(order) < 2:
+    _, group, sizes = np.unique(draws, return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
         raise ValueError("cannot split: all the rows are one sequence, or one cluster")
-    last = np.abs(sizes.cumsum()[:-1] - fraction * len(hashes)).argmin()
-    return np.asarray(draws <= order[last])
+    wanted = fraction * len(hashes)
+    fitting = np.flatnonzero(sizes <= max(2 * wanted, sizes.min()))[: len(sizes) - 1]
+    last = np.abs(sizes[fitting].cumsum() - wanted).argmin()
+    held = np.isin(group, fitting[: last + 1])
+    if abs(held.sum() - wanted) > max(wanted / 2, 2):
+        warnings.warn(
+            f"{held.mean():.1%} of the rows are held out, not {fraction:.1%}, "
+            f"because they form only {len(sizes):,} groups, of up to {sizes.max():,} rows",
+            stacklevel=3,
+        )
+    return held

@@ -67,7 +67,7 @@ def _attended(example: Mapping[str, Any], name: str) -> Array:
         return values
     return np.asarray(values[np.asarray(example["attention_mask"], np.bool_).ravel()])
 
-# %% ../nbs/batches/collators.ipynb #d6d11754
+# %% ../nbs/batches/collators.ipynb #beab1bf9
 class MLMCollator:
     """A `collate_fn` for strings, lists of ids, or dicts with `input_ids` or `sequence`.
 
@@ -98,8 +98,13 @@ class MLMCollator:
         self._cleaner = Cleaner(tokenizer, keep_case, keep_gaps, keep_stop, unknown)
         roles = self._cleaner.roles
 
+        if corpus is not None and corpus.tokenizer.get_vocab() != tokenizer.get_vocab():
+            raise ValueError(
+                "corpus has another vocabulary: pass corpus.tokenizer as the tokenizer"
+            )
+
         def counts() -> Array:
-            if corpus is None or corpus.tokenizer.get_vocab() != tokenizer.get_vocab():
+            if corpus is None:
                 raise ValueError(
                     f"{masking} needs token counts: pass corpus=, built with this tokenizer"
                 )

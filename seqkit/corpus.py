@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['Corpus']
 
-# %% ../nbs/data/corpus.ipynb #63f5532d
+# %% ../nbs/data/corpus.ipynb #808a5488
 import operator
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,7 @@ def _count_tokens(chunks: Directory, rows: Array, size: int) -> Array:
             counts[token] += 1
     return counts
 
-# %% ../nbs/data/corpus.ipynb #8e7d1ec7
+# %% ../nbs/data/corpus.ipynb #ea8a887a
 class Corpus:
     """Rows of token ids, each with its id and its source's other columns.
 
@@ -72,8 +73,15 @@ class Corpus:
         **cleaning: Any,  # The options of `from_sequences`, such as `keep_gaps`
     ) -> "Corpus":
         "Read, clean and tokenize a source. An up-to-date corpus in `path` is only opened."
+        if unexpected := cleaning.keys() - {field.name for field in fields(Cleaner)}:
+            raise TypeError(f"Corpus.build() has no argument {min(unexpected)!r}")
         cleaner = Cleaner(tokenizer, **cleaning)
         reader = Reader(source, column, format, encoding, sheet, max_record_length)
+        if reader.wanted[1:] and cleaner.roles.kind != "other" and cleaner.roles.separator < 0:
+            raise ValueError(
+                "this tokenizer has no chain separator to join several columns with: "
+                "read one column, or for proteins use AMPLIFY's or FM4Bio's tokenizer"
+            )
         if path is None:
             store = in_memory(with_progress(reader, progress), cleaner)
         elif "://" in str(path):
@@ -102,6 +110,8 @@ class Corpus:
         cleaner = Cleaner(tokenizer, keep_case, keep_gaps, keep_stop, unknown, genetic_code)
         if isinstance(sequences, str | os.PathLike):
             raise ValueError("sequences must be a list of strings; for a file use Corpus.build")
+        if isinstance(sequences, Mapping) or hasattr(sequences, "columns"):
+            raise ValueError("sequences must be a list of strings: pass one column, or the values")
         texts = list(sequences)
         if not texts:
             raise ValueError("there are no sequences, so the corpus would be empty")
@@ -124,6 +134,8 @@ class Corpus:
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         "One row: `input_ids` as a list, `id`, and the other columns."
+        if isinstance(index, str | slice | list):
+            raise TypeError(f"a row's index is a number, not {index!r:.60}: see select and column")
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"row {index} is outside a corpus of {len(self):,} rows")
         row = int(self._rows(np.array(int(index) % len(self))))
@@ -193,7 +205,8 @@ class Corpus:
             )
         else:
             raise ValueError(
-                f"expected {len(self):,} cluster labels, one a row, not {np.shape(clusters)}"
+                f"expected a file or a list of {len(self):,} cluster labels, one a row, "
+                f"not a {type(clusters).__name__} of shape {np.shape(clusters)}"
             )
         return type(self)(self._store, self._view, np.unique(labels, return_inverse=True)[1])
 

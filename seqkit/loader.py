@@ -67,7 +67,7 @@ def _read_ahead(items: Iterator[_Item], count: int) -> Iterator[_Item]:
 def _hash(array: Array) -> str:
     return xxhash.xxh3_64_hexdigest(np.ascontiguousarray(array).data)
 
-# %% ../nbs/batches/loader.ipynb #57dd3ef6
+# %% ../nbs/batches/loader.ipynb #b50e2d46
 class MLMLoader:
     "An iterable of batches. Each pass is one epoch, and the next pass has new crops and masks."
 
@@ -102,7 +102,7 @@ class MLMLoader:
         rules = rules_for(masking, roles, lambda: corpus._token_counts)
         one_of("sample", sample, ["rows", "clusters"])
         if sample == "clusters" and corpus.clusters is None:
-            raise ValueError("sample='clusters' needs corpus.with_clusters(...)")
+            raise ValueError("sample='clusters' needs corpus.with_clusters(...), or --clusters")
         if batch_size is not None and max_tokens is not None:
             raise ValueError("give batch_size or max_tokens, not both")
         if fixed_shapes and not pack:
@@ -236,7 +236,10 @@ class MLMLoader:
             for name, value in ours["settings"].items()
             if saved.get(name) != value
         ]:
-            raise ValueError(f"the state is from another loader: {'; '.join(changes)}")
+            raise ValueError(
+                f"the state is from another loader: {'; '.join(changes)}. "
+                "Resume with the corpus and options that it was saved with"
+            )
         epoch, pool, example = (
             whole(name, state.get(name)) for name in ("epoch", "pool", "example")
         )

@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['packed_inputs', 'check_packing']
 
-# %% ../nbs/models/packing.ipynb #bcd448ec
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+# %% ../nbs/models/packing.ipynb #48dc6082
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from ._models import evaluating, unwrapped
 
 # %% ../nbs/models/packing.ipynb #e2397634
 def _esm(model: Any, ids: Tensor, positions: Tensor, sequence: Tensor) -> dict[str, Any]:
@@ -40,32 +41,8 @@ def _modernbert(model: Any, ids: Tensor, positions: Tensor, sequence: Tensor) ->
 def _esmc(model: Any, ids: Tensor, positions: Tensor, sequence: Tensor) -> dict[str, Any]:
     return {"input_ids": ids, "sequence_id": sequence}
 
-# %% ../nbs/models/packing.ipynb #6c8f0c0c
+# %% ../nbs/models/packing.ipynb #8c20445c
 _RECIPES = {"esm": _esm, "modernbert": _modernbert, "esmc": _esmc}
-
-
-def _unwrapped(model: Any) -> Any:
-    "The model inside any DDP and `torch.compile` wrappers."
-    while True:
-        if isinstance(model, torch.nn.parallel.DistributedDataParallel):
-            model = model.module
-        elif hasattr(model, "_orig_mod"):
-            model = model._orig_mod
-        else:
-            return model
-
-
-@contextmanager
-def evaluating(model: Any) -> Iterator[None]:
-    "Without dropout or gradients. Afterwards each module has its own mode again."
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        for module, training in modes.items():
-            module.training = training
 
 
 def _recipe(model: Any) -> Callable[..., dict[str, Any]]:
@@ -95,7 +72,7 @@ def packed_inputs(
     """The keyword arguments for `model`, on its device. A model that it does not know is refused.
 
     For ESM it runs the embedding layer, so call it inside the training step."""
-    model = _unwrapped(model)
+    model = unwrapped(model)
     device = next(model.parameters()).device
     names = ("input_ids", "attention_mask", "position_ids", "labels")
     inputs = {
@@ -124,7 +101,7 @@ def check_packing(
     Above `tolerance` it raises `ValueError`."""
     if "position_ids" not in batch or (batch["position_ids"] == 0).sum(1).max() < 2:
         raise ValueError("check_packing needs a packed batch with several sequences in a row")
-    model = _unwrapped(model)
+    model = unwrapped(model)
     pad = getattr(getattr(model, "config", None), "pad_token_id", None)
     differences = []
     with evaluating(model):

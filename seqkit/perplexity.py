@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Perplexity', 'pseudo_perplexity']
 
-# %% ../nbs/models/perplexity.ipynb #bcd40c94
+# %% ../nbs/models/perplexity.ipynb #92d9c392
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,10 +16,11 @@ from tqdm.auto import tqdm
 
 from ._checks import whole
 from ._jit import Array
+from ._models import check_model, evaluating
 from .corpus import Corpus
 from .loader import MLMLoader
 from .masking import Masking
-from .packing import evaluating, packed_inputs
+from .packing import packed_inputs
 
 # %% ../nbs/models/perplexity.ipynb #c2743375
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Perplexity:
     per_sequence: Array  # In corpus order; NaN for a row with no residue
     residues: Array = field(repr=False)  # How many were scored in each sequence
 
-# %% ../nbs/models/perplexity.ipynb #72390357
+# %% ../nbs/models/perplexity.ipynb #6c94f657
 def pseudo_perplexity(
     model: Any,  # A masked language model with the corpus's vocabulary
     corpus: Corpus,  # The sequences to score
@@ -57,6 +58,7 @@ def pseudo_perplexity(
         return_index=True,
     )
     roles = loader._roles
+    check_model(model, roles)
     losses, residues = np.zeros(len(corpus)), np.zeros(len(corpus), np.int64)
     bar = tqdm(
         total=int(corpus._token_counts[roles.maskable].sum()),

@@ -35,7 +35,7 @@ from ._tidy import SPACING, tidy
 if TYPE_CHECKING:
     from datasets import Dataset
 
-# %% ../nbs/data/readers.ipynb #e2311af6
+# %% ../nbs/data/readers.ipynb #03ef3725
 MAX_RECORD_LENGTH = 300_000_000  # human chromosome 1 has 249 million bases
 _Tables = Callable[[], Iterator[pa.Table]]
 
@@ -97,7 +97,10 @@ class Reader:
             raise ValueError(
                 f"encoding={self.encoding!r} is no encoding that Python knows"
             ) from None
-        self.wanted = [self.column] if isinstance(self.column, str) else list(self.column or [])
+        names: Any = [] if self.column is None else self.column
+        self.wanted: list[Any] = [names] if isinstance(names, str | int) else list(names)
+        if not all(isinstance(name, str) for name in self.wanted):
+            raise ValueError(f"column must be a heading or a list of them, not {self.column!r}")
         self.parts: list[Any] = []
         for item in self.source if isinstance(self.source, list | tuple) else [self.source]:
             if isinstance(item, str | os.PathLike):
@@ -107,7 +110,7 @@ class Reader:
             else:
                 raise ValueError(
                     "a source is a path, a URL or one datasets.Dataset (one split), "
-                    f"not a {type(item).__name__}"
+                    f"not a {type(item).__name__}; Dataset.from_pandas converts a DataFrame"
                 )
         if not self.parts:
             raise ValueError("the list of sources is empty")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['summed_loss', 'Training', 'train_mlm']
 
-# %% ../nbs/models/train.ipynb #2f266496
+# %% ../nbs/models/train.ipynb #ff945628
 import json
 import math
 import os
@@ -21,13 +21,14 @@ import torch
 from torch.nn.functional import cross_entropy
 from tqdm.auto import tqdm
 
-from ._checkpoints import restore, save_checkpoint
+from ._checkpoints import keep_earlier_run, restore, save_checkpoint
 from ._checks import share, whole
+from ._models import check_model, evaluating
 from ._plots import loss_figure
 from .corpus import Corpus
 from .loader import MLMLoader, process_group
 from .masking import Masking
-from .packing import evaluating, packed_inputs
+from .packing import packed_inputs
 from .rng import fold
 from .stats import quick_stats
 from .tokenizers._roles import Roles
@@ -124,7 +125,7 @@ class Training:
         "A Matplotlib figure of the training curve."
         return loss_figure(self.losses, self.metrics)
 
-# %% ../nbs/models/train.ipynb #50226752
+# %% ../nbs/models/train.ipynb #4052bc7a
 def train_mlm(
     corpus: Corpus,  # The sequences to train on
     *,
@@ -156,8 +157,12 @@ def train_mlm(
     masking = options.get("masking", Masking())
     if masking.rate == 0 or masking.mask == 0:
         raise ValueError("training needs a masking that shows the mask token")
+    if model is not None:
+        check_model(model, roles)
     if valid is None:
         corpus, valid = corpus.split(min(0.1, 2000 / len(corpus)), seed=seed)
+    elif valid.tokenizer.get_vocab() != corpus.tokenizer.get_vocab():
+        raise ValueError("valid has another vocabulary: build it with the corpus's tokenizer")
     loader = MLMLoader(corpus, **options)
     alone: dict[str, Any] = {"sample": "rows", "rank": 0, "world_size": 1}
     held_out = MLMLoader(valid, **options | alone)
@@ -171,15 +176,13 @@ def train_mlm(
         model = wrapped = (
             (_small_esm(roles, max_length) if model is None else model).to(device).train()
         )
-        if (size := model.get_input_embeddings().num_embeddings) < roles.size:
-            raise ValueError(
-                f"the model has {size} tokens, and the corpus's tokenizer {roles.size}"
-            )
         optimizer = torch.optim.AdamW(model.parameters(), peak, betas=(0.9, 0.98))
         parts, losses = {"loader": loader, "model": model, "optimizer": optimizer}, list[float]()
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
             losses = restore(folder / "checkpoint.pt", parts, resume)
+            if not losses and rank == 0:
+                keep_earlier_run(folder)
         if ranks > 1:  # ESM has an unused head; this also keeps the order of summing fixed
             wrapped = torch.nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
         started, batches, recent = time.perf_counter(), _epochs(loader), []

@@ -19,7 +19,7 @@ LAYERS = [  # a module imports only from its own line and those above
     "_files _tidy _fasta _columns _numbers _tables _formats readers",
     "_report _cleaning _chunks _atomic _store _building clusters corpus",
     "crop masking _rules _targets",
-    "sampling _layout loader collators packing",
+    "sampling _layout loader collators _models packing",
     "_unbatch _plots stats display perplexity _checkpoints train __main__",
     "compat",
 ]

@@ -80,7 +80,7 @@ def _windows(ids: Rows, max_length: int, random: bool, side: str) -> Array:
 def _keep(fields: dict[str, Rows], flags: Array) -> dict[str, Rows]:
     return {name: rows.where(flags) for name, rows in fields.items()}
 
-# %% ../../nbs/tokenizers/protein.ipynb #a6b57630
+# %% ../../nbs/tokenizers/protein.ipynb #77385573
 class ProteinTokenizer(AlphabetTokenizer):
     "AMPLIFY's tokenizer, with its constructor and methods. A special id left out is found by name."
 
@@ -98,6 +98,10 @@ class ProteinTokenizer(AlphabetTokenizer):
         other_special_token_ids: Sequence[int] | None = None,  # Further tokens that are no residues
         **kwargs: Any,  # transformers' options, such as `padding_side`
     ) -> None:
+        if isinstance(vocab, str):
+            raise ValueError(
+                f"vocab must be a dict, not {vocab!r}: see esm2() and from_pretrained()"
+            )
         vocab = _numbered(_AMPLIFY) if vocab is None else dict(vocab)
         tokens = {i: token for token, i in vocab.items()}
         if len(tokens) < len(vocab) or min(tokens, default=-1) < 0:
