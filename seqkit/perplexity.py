@@ -16,7 +16,7 @@ from tqdm.auto import tqdm
 
 from ._checks import whole
 from ._jit import Array
-from ._models import check_model, evaluating
+from ._models import check_model, evaluating, token_logits
 from .corpus import Corpus
 from .loader import MLMLoader
 from .masking import Masking
@@ -58,7 +58,7 @@ def pseudo_perplexity(
         return_index=True,
     )
     roles = loader._roles
-    check_model(model, roles)
+    check_model(model, roles, min(max_length, corpus.lengths.max()))
     losses, residues = np.zeros(len(corpus)), np.zeros(len(corpus), np.int64)
     bar = tqdm(
         total=int(corpus._token_counts[roles.maskable].sum()),
@@ -80,7 +80,7 @@ def pseudo_perplexity(
                     "input_ids": ids[rows].masked_fill(hidden, roles.mask),
                     "attention_mask": batch["attention_mask"][rows],
                 }
-                logits = model(**packed_inputs(model, inputs)).logits[hidden].float().cpu()
+                logits = token_logits(model, packed_inputs(model, inputs))[hidden].float().cpu()
                 owners = batch["index"][rows[hidden.nonzero()[:, 0]]].numpy()
                 np.add.at(
                     losses,

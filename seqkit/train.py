@@ -23,7 +23,7 @@ from tqdm.auto import tqdm
 
 from ._checkpoints import keep_earlier_run, restore, save_checkpoint
 from ._checks import share, whole
-from ._models import check_model, evaluating
+from ._models import check_model, evaluating, token_logits
 from ._plots import loss_figure
 from .corpus import Corpus
 from .loader import MLMLoader, process_group
@@ -70,7 +70,7 @@ def summed_loss(model: Any, batch: dict[str, Any], device: torch.device) -> torc
     ):
         inputs = packed_inputs(model, batch)
         labels = inputs.pop("labels")
-        logits = model(**inputs).logits
+        logits = token_logits(model, inputs)
     return cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), reduction="sum")
 
 
@@ -158,7 +158,8 @@ def train_mlm(
     if masking.rate == 0 or masking.mask == 0:
         raise ValueError("training needs a masking that shows the mask token")
     if model is not None:
-        check_model(model, roles)
+        longest = max(part.lengths.max(initial=0) for part in (corpus, valid) if part is not None)
+        check_model(model, roles, min(max_length, longest))
     if valid is None:
         corpus, valid = corpus.split(min(0.1, 2000 / len(corpus)), seed=seed)
     elif valid.tokenizer.get_vocab() != corpus.tokenizer.get_vocab():

@@ -142,6 +142,8 @@ class ProteinTokenizer(AlphabetTokenizer):
     @classmethod
     def convert_to_native_format(cls, trust_remote_code: bool = False, **kwargs: Any) -> Any:
         "Find a saved directory's vocabulary, so that it never gets AMPLIFY's by default."
+        if (saver := kwargs.get("seqkit_class")) in ("CodonTokenizer", "FM4BioTokenizer"):
+            raise ValueError(f"{kwargs['name_or_path']} is for {saver}.from_pretrained")
         pipeline_file = kwargs.pop("tokenizer_file", None)
         list_file = kwargs.pop("vocab_file", None)
         if "vocab" in kwargs:
