@@ -58,7 +58,7 @@ def pseudo_perplexity(
         return_index=True,
     )
     roles = loader._roles
-    check_model(model, roles, min(max_length, corpus.lengths.max()))
+    check_model(model, roles, [corpus], max_length)
     losses, residues = np.zeros(len(corpus)), np.zeros(len(corpus), np.int64)
     bar = tqdm(
         total=int(corpus._token_counts[roles.maskable].sum()),

@@ -158,8 +158,7 @@ def train_mlm(
     if masking.rate == 0 or masking.mask == 0:
         raise ValueError("training needs a masking that shows the mask token")
     if model is not None:
-        longest = max(part.lengths.max(initial=0) for part in (corpus, valid) if part is not None)
-        check_model(model, roles, min(max_length, longest))
+        check_model(model, roles, [corpus] if valid is None else [corpus, valid], max_length)
     if valid is None:
         corpus, valid = corpus.split(min(0.1, 2000 / len(corpus)), seed=seed)
     elif valid.tokenizer.get_vocab() != corpus.tokenizer.get_vocab():
