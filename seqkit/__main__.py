@@ -175,9 +175,10 @@ def _train(corpus: Any, args: dict[str, Any], options: dict[str, Any]) -> None:
 
     logging.disable_progress_bar()
     if "model" in args:
-        if _tokenizer(args["model"]).get_vocab() != corpus.tokenizer.get_vocab():
-            raise ValueError(f"{args['model']} has another vocabulary: leave --tokenizer out")
-        options["model"] = AutoModelForMaskedLM.from_pretrained(args["model"])
+        name = args["model"]  # without --tokenizer, the corpus already has this model's vocabulary
+        if "tokenizer" in args and _tokenizer(name).get_vocab() != corpus.tokenizer.get_vocab():
+            raise ValueError(f"{name} has another vocabulary: leave --tokenizer out")
+        options["model"] = AutoModelForMaskedLM.from_pretrained(name)
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         if torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
