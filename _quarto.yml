@@ -34,18 +34,18 @@ website:
           - tokenizers/protein.ipynb
           - tokenizers/fm4bio.ipynb
           - tokenizers/codon.ipynb
-          - data/samples.ipynb
-          - data/readers.ipynb
-          - data/corpus.ipynb
-          - data/cleaning.ipynb
-          - data/clusters.ipynb
-          - batches/crop.ipynb
-          - batches/masking.ipynb
+          - readers/samples.ipynb
+          - readers/readers.ipynb
+          - corpus/corpus.ipynb
+          - corpus/cleaning.ipynb
+          - corpus/clusters.ipynb
+          - examples/crop.ipynb
+          - examples/masking.ipynb
           - batches/loader.ipynb
-          - batches/collators.ipynb
+          - batches/collator.ipynb
           - models/packing.ipynb
-          - models/display.ipynb
-          - models/stats.ipynb
+          - audit/display.ipynb
+          - audit/stats.ipynb
           - models/perplexity.ipynb
           - compat/bionemo.ipynb
           - compat/florabert.ipynb
@@ -56,17 +56,17 @@ website:
           - {text: Coming from another library, href: guides/coming_from.ipynb}
           - guides/benchmark.ipynb
           - guides/limits.ipynb
-          - data/store.ipynb
+          - corpus/store.ipynb
           - guides/contributors.ipynb
       - section: How it works
         contents:
           - section: Kernels
             contents:
-              - internals/jit.ipynb
-              - internals/rows.ipynb
-              - internals/views.ipynb
-              - internals/checks.ipynb
-              - batches/rng.ipynb
+              - core/kernels.ipynb
+              - core/rows.ipynb
+              - core/views.ipynb
+              - core/checks.ipynb
+              - core/rng.ipynb
           - section: Text to ids
             contents:
               - tokenizers/alphabet.ipynb
@@ -75,26 +75,26 @@ website:
               - tokenizers/saving.ipynb
           - section: Files to rows
             contents:
-              - data/files.ipynb
-              - data/formats.ipynb
-              - data/fasta.ipynb
-              - data/tables.ipynb
-              - data/columns.ipynb
-              - data/numbers.ipynb
-              - data/tidy.ipynb
-              - data/report.ipynb
-              - data/chunks.ipynb
-              - data/atomic.ipynb
-              - data/building.ipynb
+              - readers/files.ipynb
+              - readers/formats.ipynb
+              - readers/fasta.ipynb
+              - readers/tables.ipynb
+              - readers/columns.ipynb
+              - readers/numbers.ipynb
+              - readers/tidy.ipynb
+              - corpus/report.ipynb
+              - core/chunks.ipynb
+              - corpus/atomic.ipynb
+              - corpus/building.ipynb
           - section: Rows to batches
             contents:
-              - batches/rules.ipynb
-              - batches/targets.ipynb
-              - batches/sampling.ipynb
-              - batches/layout.ipynb
+              - examples/rules.ipynb
+              - examples/targets.ipynb
+              - batches/planner.ipynb
+              - batches/writer.ipynb
           - section: Looking and training
             contents:
-              - internals/unbatch.ipynb
-              - models/plots.ipynb
-              - internals/models.ipynb
-              - internals/checkpoints.ipynb
+              - audit/unbatch.ipynb
+              - audit/plots.ipynb
+              - models/inputs.ipynb
+              - models/checkpoints.ipynb

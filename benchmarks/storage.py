@@ -95,7 +95,7 @@ def scale_results(table: Dataset, folder: Path) -> Iterator[Result]:
         folder / "million.fasta", fasta_text(table, None), -(-(10**6) // len(table))
     )
     tokenizer = sk.ProteinTokenizer.esm2()
-    with patch("seqkit._store.SHARD_BYTES", 1):  # a shard for each record batch
+    with patch("seqkit.corpus.store.SHARD_BYTES", 1):  # a shard for each record batch
         stored = sk.Corpus.build(source, tokenizer, path=folder / "1M", progress=False)
     in_memory = sk.Corpus.build(source, tokenizer, progress=False)
     times = seconds(

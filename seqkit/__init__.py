@@ -8,7 +8,10 @@ __all__ = ['CodonTokenizer', 'Corpus', 'FM4BioTokenizer', 'MLMCollator', 'MLMLoa
            'sample_path', 'show_batch', 'train_mlm']
 
 # %% ../nbs/api.ipynb #e9b6cc14
+import sys
 from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 # %% ../nbs/api.ipynb #a3affa0d
@@ -38,42 +41,79 @@ _HOMES = {
     "CodonTokenizer": "tokenizers.codon",
     "Corpus": "corpus",
     "FM4BioTokenizer": "tokenizers.fm4bio",
-    "MLMCollator": "collators",
-    "MLMLoader": "loader",
-    "MaskStats": "stats",
-    "Masking": "masking",
+    "MLMCollator": "batches.collator",
+    "MLMLoader": "batches.loader",
+    "MaskStats": "audit.stats",
+    "Masking": "examples.masking",
     "ProteinTokenizer": "tokenizers.protein",
-    "check_packing": "packing",
-    "mask_stats": "stats",
-    "packed_inputs": "packing",
-    "pseudo_perplexity": "perplexity",
-    "random_crop": "crop",
+    "check_packing": "models.packing",
+    "mask_stats": "audit.stats",
+    "packed_inputs": "models.packing",
+    "pseudo_perplexity": "models.perplexity",
+    "random_crop": "examples.crop",
     "read_sequences": "readers",
-    "sample_path": "samples",
-    "show_batch": "display",
-    "train_mlm": "train",
+    "sample_path": "readers.samples",
+    "show_batch": "audit.display",
+    "train_mlm": "models.train",
 }
+
+# %% ../nbs/api.ipynb #1857b12d
+_ALIASES = {
+    "seqkit.collators": "seqkit.batches.collator",
+    "seqkit.crop": "seqkit.examples.crop",
+    "seqkit.display": "seqkit.audit.display",
+    "seqkit.loader": "seqkit.batches.loader",
+    "seqkit.masking": "seqkit.examples.masking",
+    "seqkit.packing": "seqkit.models.packing",
+    "seqkit.perplexity": "seqkit.models.perplexity",
+    "seqkit.samples": "seqkit.readers.samples",
+    "seqkit.stats": "seqkit.audit.stats",
+    "seqkit.train": "seqkit.models.train",
+    "seqkit.clusters": "seqkit.corpus.clusters",
+    "seqkit.rng": "seqkit.core.rng",
+    # Pickled corpora name these.
+    "seqkit._report": "seqkit.corpus.report",
+    "seqkit._store": "seqkit.corpus.store",
+}
+
+
+class _AliasImporter:
+    "Answers the import of an alias with the module that it stands for."
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name in _ALIASES else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = import_module(_ALIASES[module.__name__])
+
+
+sys.meta_path.insert(0, _AliasImporter())  # first, in case an upgrade left a file of that name
 
 # %% ../nbs/api.ipynb #df21bfa1
 if TYPE_CHECKING:
-    from seqkit.collators import MLMCollator
+    from seqkit.audit.display import show_batch
+    from seqkit.audit.stats import MaskStats, mask_stats
+    from seqkit.batches.collator import MLMCollator
+    from seqkit.batches.loader import MLMLoader
     from seqkit.corpus import Corpus
-    from seqkit.crop import random_crop
-    from seqkit.display import show_batch
-    from seqkit.loader import MLMLoader
-    from seqkit.masking import Masking
-    from seqkit.packing import check_packing, packed_inputs
-    from seqkit.perplexity import pseudo_perplexity
+    from seqkit.examples.crop import random_crop
+    from seqkit.examples.masking import Masking
+    from seqkit.models.packing import check_packing, packed_inputs
+    from seqkit.models.perplexity import pseudo_perplexity
+    from seqkit.models.train import train_mlm
     from seqkit.readers import read_sequences
-    from seqkit.samples import sample_path
-    from seqkit.stats import MaskStats, mask_stats
+    from seqkit.readers.samples import sample_path
     from seqkit.tokenizers.codon import CodonTokenizer
     from seqkit.tokenizers.fm4bio import FM4BioTokenizer
     from seqkit.tokenizers.protein import ProteinTokenizer
-    from seqkit.train import train_mlm
 else:
 
     def __getattr__(name: str) -> object:
+        if f"seqkit.{name}" in _ALIASES:
+            return import_module(f"seqkit.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module 'seqkit' has no attribute {name!r}")
         return getattr(import_module(f"seqkit.{_HOMES[name]}"), name)

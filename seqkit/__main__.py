@@ -124,7 +124,7 @@ def _pick(args: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
 
 
 def _tokenizer(name: str) -> Any:
-    from seqkit.tokenizers._saving import load_tokenizer
+    from seqkit.tokenizers.saving import load_tokenizer
 
     if name in _TOKENIZERS:
         return _TOKENIZERS[name]()
@@ -137,7 +137,7 @@ def _tokenizer(name: str) -> Any:
 
 
 def _corpus(args: dict[str, Any]) -> Any:
-    from seqkit._files import MANIFEST, find_files
+    from seqkit.readers.files import MANIFEST, find_files
 
     files, name = args["files"], args.get("tokenizer", args.get("model"))
     if args["command"] != "build" and len(files) == 1 and Path(files[0], MANIFEST).exists():
@@ -160,7 +160,7 @@ def _corpus(args: dict[str, Any]) -> Any:
 
 
 def _stats(corpus: Any, args: dict[str, Any], options: dict[str, Any]) -> None:
-    from seqkit.stats import quick_stats
+    from seqkit.audit.stats import quick_stats
 
     extent, stats = quick_stats(sk.MLMLoader(corpus, **options))
     print(f"{extent}:", stats)

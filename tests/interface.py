@@ -4,6 +4,7 @@
 
 import inspect
 import json
+import re
 from importlib import import_module
 
 import seqkit as sk
@@ -13,7 +14,8 @@ from seqkit.__main__ import _parser
 def signature(function):
     "Each parameter's name, kind and default."
     parameters = inspect.signature(function).parameters.values()
-    return [f"{p.name} {p.kind.name} {p.default!r}" for p in parameters if p.name[0] != "_"]
+    described = (f"{p.name} {p.kind.name} {p.default!r}" for p in parameters if p.name[0] != "_")
+    return [re.sub(" at 0x[0-9a-f]+", "", text) for text in described]
 
 
 def members(value):

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import seqkit as sk
-from seqkit.masking import rate_table
+from seqkit.examples.masking import rate_table
 
 BLOSUM = substitution_matrices.load("BLOSUM62")
 PROTEIN = [*"LAGWCXB", "J"]

@@ -31,7 +31,7 @@ VARIANTS = {
 )
 def make(request, proteins, monkeypatch):
     "Makes loaders over several small pools."
-    monkeypatch.setattr("seqkit.loader._POOL_ROWS", 8)
+    monkeypatch.setattr("seqkit.batches.loader._POOL_ROWS", 8)
     corpus = proteins.select(slice(331)).with_clusters(np.arange(331) % 150)
     options = (
         {"max_length": 300, "return_index": True}

@@ -7,20 +7,23 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from importlib.util import resolve_name
 from pathlib import Path
 
 from helpers import ROOT, python
 
 import seqkit as sk
 
-LAYERS = [  # a module imports only from its own line and those above
-    "__init__ _modidx _checks _jit _views _rows rng samples",
+# A module imports only from its own folder and those before it.
+LAYERS = [
+    "core",
     "tokenizers",
-    "_files _tidy _fasta _columns _numbers _tables _formats readers",
-    "_report _cleaning _chunks _atomic _store _building clusters corpus",
-    "crop masking _rules _targets",
-    "sampling _layout loader collators _models packing",
-    "_unbatch _plots stats display perplexity _checkpoints train __main__",
+    "readers",
+    "corpus",
+    "examples",
+    "batches",
+    "audit",
+    "models",
     "compat",
 ]
 
@@ -42,19 +45,21 @@ def test_the_export_is_current(tmp_path):
     assert not stale, "run `make export`"
 
 
-def test_imports_follow_the_layers():
-    layer = {name: number for number, line in enumerate(LAYERS) for name in line.split()}
+def imports(path, source):
+    "The module and the name of each `from ... import` within the package."
+    package = ".".join(["seqkit", *path.parts[:-1]])
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            if module.startswith("seqkit."):
+                yield from ((module, alias.name) for alias in node.names)
+
+
+def test_imports_follow_the_layers_and_take_no_private_name():
     for path, source in modules(ROOT / "seqkit").items():
-        name = path.parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(source)) if name != "__init__" else ():
-            if (
-                isinstance(node, ast.ImportFrom)
-                and node.module
-                and (node.level or node.module.startswith("seqkit."))
-            ):
-                inside = node.level == 1 and len(path.parts) > 1
-                other = name if inside else node.module.removeprefix("seqkit.").split(".")[0]
-                assert layer[other] <= layer[name], f"{path} imports {other}"
+        allowed = LAYERS[: LAYERS.index(path.parts[0]) + 1] if path.parts[1:] else LAYERS[:-1]
+        for module, name in imports(path, source):
+            assert module.split(".")[1] in allowed and name[0] != "_", f"{path}: {module}.{name}"
 
 
 def notebooks():

@@ -15,7 +15,7 @@ from datasets import Dataset, load_from_disk
 from helpers import plain
 
 import seqkit as sk
-from seqkit import _building
+from seqkit.corpus import building
 
 tokenizer = sk.ProteinTokenizer()
 fork = multiprocessing.get_context("fork")
@@ -35,14 +35,14 @@ def store(tmp_path):
 @pytest.fixture
 def builds(monkeypatch, tmp_path):
     "Counts the builds that wrote shards, in any process."
-    log, write = tmp_path / "log", _building.write_shards
+    log, write = tmp_path / "log", building.write_shards
 
     def logged(*arguments):
         with log.open("a") as file:
             file.write(".")
         return write(*arguments)
 
-    monkeypatch.setattr(_building, "write_shards", logged)
+    monkeypatch.setattr(building, "write_shards", logged)
     return lambda: len(log.read_text())
 
 
@@ -58,8 +58,8 @@ def debris(store):
 
 
 def test_many_shards_give_what_memory_gives(proteins, store, monkeypatch):
-    monkeypatch.setattr("seqkit._store.SHARD_BYTES", 1)
-    monkeypatch.setattr("seqkit._store.BATCH_BYTES", 1)
+    monkeypatch.setattr("seqkit.corpus.store.SHARD_BYTES", 1)
+    monkeypatch.setattr("seqkit.corpus.store.BATCH_BYTES", 1)
     table = sk.read_sequences(sk.sample_path("proteins"))
     parts = [table.shard(7, i, contiguous=True) for i in range(7)]
     sk.Corpus.build(parts, proteins.tokenizer, path=store)

@@ -20,7 +20,7 @@ from transformers import (
 )
 
 import seqkit as sk
-from seqkit._rows import Rows
+from seqkit.core.rows import Rows
 
 pytestmark = pytest.mark.usefixtures("quiet")
 MAKERS = {

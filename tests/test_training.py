@@ -69,7 +69,7 @@ def test_killed_and_resumed_ends_with_the_same_weights(tmp_path):
 
 def uneven_step(rank, folder):
     "One update in which rank 1 has many more targets than rank 0."
-    from seqkit.train import _step
+    from seqkit.models.train import _step
 
     corpus = sk.Corpus.from_sequences(["MKV", "GAWHLLKDE" * 9], sk.ProteinTokenizer())
     model, ranks = tiny_esm(corpus.tokenizer).eval(), 1 if rank is None else 2

@@ -16,9 +16,9 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, default_collate
 
-from .._checks import share, whole
-from ..tokenizers._roles import Roles
+from ..core.checks import share, whole
 from ..tokenizers.protein import ProteinTokenizer
+from ..tokenizers.roles import Roles
 
 # %% ../../nbs/compat/bionemo.ipynb #5ad85a76
 class EpochIndex(NamedTuple):

@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._checks import one_of, whole
-from .._jit import Array
+from ..core.checks import one_of, whole
+from ..core.kernels import Array
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict

@@ -11,8 +11,8 @@ from itertools import product
 
 import numpy as np
 
-from .._jit import Array, kernel
-from .._rows import Rows, id_type
+from ..core.kernels import Array, kernel
+from ..core.rows import Rows, id_type
 
 # %% ../../nbs/tokenizers/alphabet.ipynb #4379565d
 SKIP = -1  # the id of a word that stands for nothing

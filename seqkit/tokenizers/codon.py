@@ -15,10 +15,10 @@ from typing import Any
 
 from tokenizers import Regex, decoders, normalizers
 
-from .._checks import one_of
-from .._jit import Array
-from ._base import SPACE, AlphabetTokenizer, pipeline
+from ..core.checks import one_of
+from ..core.kernels import Array
 from .alphabet import SKIP, WHITESPACE, Alphabet
+from .base import SPACE, AlphabetTokenizer, pipeline
 
 # %% ../../nbs/tokenizers/codon.ipynb #f52f4671
 class CodonTokenizer(AlphabetTokenizer):

@@ -13,8 +13,8 @@ from typing import Any
 
 from tokenizers import normalizers
 
-from ._base import SPACE, AlphabetTokenizer, pipeline
 from .alphabet import SKIP, WHITESPACE, Alphabet
+from .base import SPACE, AlphabetTokenizer, pipeline
 
 # %% ../../nbs/tokenizers/fm4bio.ipynb #9772070a
 _TOKENS = [

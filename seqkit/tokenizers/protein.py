@@ -14,11 +14,11 @@ from typing import Any, Self
 import numpy as np
 from transformers import BatchEncoding
 
-from .._checks import one_of, whole
-from .._jit import Array
-from .._rows import Rows
-from ._base import AlphabetTokenizer, as_batch, pipeline, round_up
+from ..core.checks import one_of, whole
+from ..core.kernels import Array
+from ..core.rows import Rows
 from .alphabet import Alphabet
+from .base import AlphabetTokenizer, as_batch, pipeline, round_up
 
 # %% ../../nbs/tokenizers/protein.ipynb #0b7206b8
 _AMPLIFY = ["<pad>", "<unk>", "<mask>", "<bos>", "<eos>", "|", *"LAGVSERTIDPKQNFYMHWCB"]
