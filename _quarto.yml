@@ -34,7 +34,6 @@ website:
           - tokenizers/protein.ipynb
           - tokenizers/fm4bio.ipynb
           - tokenizers/codon.ipynb
-          - readers/samples.ipynb
           - readers/readers.ipynb
           - corpus/corpus.ipynb
           - corpus/cleaning.ipynb
@@ -64,7 +63,6 @@ website:
             contents:
               - core/kernels.ipynb
               - core/rows.ipynb
-              - core/views.ipynb
               - core/checks.ipynb
               - core/rng.ipynb
           - section: Text to ids
@@ -83,18 +81,14 @@ website:
               - readers/numbers.ipynb
               - readers/tidy.ipynb
               - corpus/report.ipynb
-              - core/chunks.ipynb
-              - corpus/atomic.ipynb
               - corpus/building.ipynb
           - section: Rows to batches
             contents:
-              - examples/rules.ipynb
               - examples/targets.ipynb
               - batches/planner.ipynb
               - batches/writer.ipynb
           - section: Looking and training
             contents:
-              - audit/unbatch.ipynb
               - audit/plots.ipynb
               - models/inputs.ipynb
               - models/checkpoints.ipynb

@@ -52,7 +52,7 @@ _HOMES = {
     "pseudo_perplexity": "models.perplexity",
     "random_crop": "examples.crop",
     "read_sequences": "readers",
-    "sample_path": "readers.samples",
+    "sample_path": "readers.files",
     "show_batch": "audit.display",
     "train_mlm": "models.train",
 }
@@ -66,7 +66,7 @@ _ALIASES = {
     "seqkit.masking": "seqkit.examples.masking",
     "seqkit.packing": "seqkit.models.packing",
     "seqkit.perplexity": "seqkit.models.perplexity",
-    "seqkit.samples": "seqkit.readers.samples",
+    "seqkit.samples": "seqkit.readers.files",
     "seqkit.stats": "seqkit.audit.stats",
     "seqkit.train": "seqkit.models.train",
     "seqkit.clusters": "seqkit.corpus.clusters",
@@ -105,7 +105,7 @@ if TYPE_CHECKING:
     from seqkit.models.perplexity import pseudo_perplexity
     from seqkit.models.train import train_mlm
     from seqkit.readers import read_sequences
-    from seqkit.readers.samples import sample_path
+    from seqkit.readers.files import sample_path
     from seqkit.tokenizers.codon import CodonTokenizer
     from seqkit.tokenizers.fm4bio import FM4BioTokenizer
     from seqkit.tokenizers.protein import ProteinTokenizer

@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .display import Unbatched, unbatch
 from .plots import audit_figure
-from .unbatch import Unbatched, unbatch
 from ..batches.loader import MLMLoader
 from ..batches.planner import INDEX, KEY, ROW, WINDOW
 from ..core.checks import whole
-from ..core.chunks import Directory, fetch
 from ..core.kernels import Array, kernel
 from ..core.rng import fold_each
+from ..core.rows import Directory, fetch
 from ..examples.crop import Cropping, crop_pieces
 from ..tokenizers.roles import Roles
 

@@ -17,15 +17,14 @@ from .loader import process_group
 from .planner import INDEX, examples_of
 from .writer import Shape, Writer
 from ..core.checks import whole
-from ..core.chunks import Chunks
 from ..core.kernels import Array
 from ..core.rng import EXAMPLES, epoch_key, fold
-from ..core.rows import Rows, id_type
+from ..core.rows import Chunks, Rows, id_type
 from ..corpus import Corpus
 from ..corpus.cleaning import Cleaner, count_ids, warn_if_mismatched
 from ..examples.crop import cropping
 from ..examples.masking import Masking
-from ..examples.rules import UNMASKABLE, aligned_weights, rules_for
+from ..examples.targets import UNMASKABLE, aligned_weights, rules_for
 
 # %% ../../nbs/batches/collator.ipynb #e71de3b8
 class _Counter:

@@ -29,14 +29,13 @@ from seqkit.batches.planner import (
 )
 from .writer import Shape, Writer
 from ..core.checks import one_of, whole
-from ..core.chunks import Chunks, fetch, naming
 from ..core.kernels import Array
 from ..core.rng import EXAMPLES, MEMBER, ORDER, POOL, epoch_key, fold, folded, permute
-from ..core.rows import Rows, offsets_of
+from ..core.rows import Chunks, Rows, fetch, naming, offsets_of
 from ..corpus import Corpus
 from ..examples.crop import cropping
 from ..examples.masking import Masking
-from ..examples.rules import aligned_weights, rules_for
+from ..examples.targets import aligned_weights, rules_for
 from ..tokenizers.roles import Roles
 
 # %% ../../nbs/batches/loader.ipynb #4ba44798

@@ -12,12 +12,10 @@ import numpy as np
 import torch
 
 from .planner import INDEX, KEY, LENGTH, LINE, ROW, WINDOW
-from ..core.chunks import Chunks, Directory, check_ids, fetch
-from ..core.kernels import Array, kernel
-from ..core.views import borrowed
+from ..core.kernels import Array, borrowed, kernel
+from ..core.rows import Chunks, Directory, check_ids, fetch
 from ..examples.crop import Cropping, crop_pieces
-from ..examples.rules import NO_CHAIN, Rules
-from ..examples.targets import mask_row
+from ..examples.targets import NO_CHAIN, Rules, mask_row
 
 # %% ../../nbs/batches/writer.ipynb #a2820ce8
 @kernel

@@ -19,8 +19,8 @@ import pyarrow as pa
 import xxhash
 
 from ..core.checks import share, whole
-from ..core.chunks import DamagedError, Directory, check_ids, fetch, lengths_of, naming
 from ..core.kernels import Array, kernel
+from ..core.rows import DamagedError, Directory, check_ids, fetch, lengths_of, naming
 from .building import in_memory, on_disk, with_progress
 from .cleaning import Cleaner, warn_if_mismatched
 from .clusters import codes_of, held_out_rows, join_clusters, row_hashes

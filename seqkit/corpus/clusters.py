@@ -15,9 +15,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..core.chunks import Directory, fetch
 from ..core.kernels import Array, kernel
 from ..core.rng import SPLIT, epoch_key, fold, folded
+from ..core.rows import Directory, fetch
 from ..readers.fasta import in_batches, lines_of, text_table
 from ..readers.files import find_files
 

@@ -18,8 +18,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..core.chunks import Chunks, DamagedError, naming
-from ..core.rows import Rows
+from ..core.rows import Chunks, DamagedError, Rows, naming
 from .report import Report
 from ..readers.files import MANIFEST
 from ..tokenizers.saving import load_tokenizer

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from ..corpus.atomic import flush
+from ..corpus.building import flush
 
 # %% ../../nbs/models/checkpoints.ipynb #1d62d7ab
 _VERSION = 1
