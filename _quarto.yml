@@ -64,6 +64,7 @@ website:
               - core/kernels.ipynb
               - core/rows.ipynb
               - core/checks.ipynb
+              - core/process.ipynb
               - core/rng.ipynb
           - section: Text to ids
             contents:

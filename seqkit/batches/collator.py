@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from .loader import process_group
 from .planner import INDEX, examples_of
 from .writer import Shape, Writer
 from ..core.checks import whole
 from ..core.kernels import Array
+from ..core.process import process_group
 from ..core.rng import EXAMPLES, epoch_key, fold
 from ..core.rows import Chunks, Rows, id_type
 from ..corpus import Corpus

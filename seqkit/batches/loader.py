@@ -30,6 +30,7 @@ from seqkit.batches.planner import (
 from .writer import Shape, Writer
 from ..core.checks import one_of, whole
 from ..core.kernels import Array
+from ..core.process import process_group
 from ..core.rng import EXAMPLES, MEMBER, ORDER, POOL, epoch_key, fold, folded, permute
 from ..core.rows import Chunks, Rows, fetch, naming, offsets_of
 from ..corpus import Corpus
@@ -42,13 +43,6 @@ from ..tokenizers.roles import Roles
 _STATE_VERSION = 1
 _POOL_ROWS = 2**14  # at least, and at most eight times as many; part of what a seed gives
 _Item = TypeVar("_Item")
-
-
-def process_group() -> tuple[int, int]:
-    "This process's rank and the number of ranks."
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    return 0, 1
 
 
 def _read_ahead(items: Iterator[_Item], count: int) -> Iterator[_Item]:

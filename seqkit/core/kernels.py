@@ -8,8 +8,10 @@ __all__ = ['kernel', 'borrowed', 'array_at']
 # %% ../../nbs/core/kernels.ipynb #41c70fd7
 import ctypes
 import re
+import sys
 from collections.abc import Callable
 from functools import cache
+from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -20,20 +22,19 @@ from numba.extending import intrinsic, overload
 from numba.np.numpy_support import carray
 from numpy.typing import NDArray
 
-import seqkit
-
-# %% ../../nbs/core/kernels.ipynb #282db5fd
+# %% ../../nbs/core/kernels.ipynb #c4326ab6
 Array = NDArray[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 @cache
-def _kernel_digest() -> str:
-    "A hash of every module whose code or constants may end up in a kernel."
-    sources = (path.read_bytes() for path in sorted(Path(seqkit.__file__).parent.rglob("*.py")))
-    return xxhash.xxh32_hexdigest(
-        b"".join(text for text in sources if re.search(b"@kernel|numba|NamedTuple", text))
-    )
+def _sources(module: str) -> frozenset[bytes]:
+    "The source of a module, and of the modules with kernels that it imports, and so on."
+    text = Path(str(sys.modules[module].__file__)).read_bytes()
+    names = re.findall(r"^from (\.[\w.]*) import", text.decode(), re.M)
+    imported = (resolve_name(name, sys.modules[module].__package__) for name in names)
+    own = [text] if re.search(b"@kernel|numba|NamedTuple", text) else []
+    return frozenset(own).union(*map(_sources, imported))
 
 # %% ../../nbs/core/kernels.ipynb #42d2e253
 def kernel(function: _Function) -> _Function:
@@ -42,7 +43,8 @@ def kernel(function: _Function) -> _Function:
     options["forceinline"] = True  # passing a kernel's many arrays costs more than a short row does
     # Numba's cache ignores the bounds-check switch, and a notebook's cells have no file to hash.
     if function.__module__.startswith("seqkit.") and not vars(numba.config)["BOUNDSCHECK"]:
-        function.__qualname__ += f"_{_kernel_digest()}"
+        sources = b"".join(sorted(_sources(function.__module__)))
+        function.__qualname__ += f"_{xxhash.xxh32_hexdigest(sources)}"
         try:
             return cast(_Function, numba.njit(cache=True, **options)(function))
         except RuntimeError:  # nowhere to write: compile in each process

@@ -23,8 +23,9 @@ from tqdm.auto import tqdm
 
 from ..audit.plots import loss_figure
 from ..audit.stats import quick_stats
-from ..batches.loader import MLMLoader, process_group
+from ..batches.loader import MLMLoader
 from ..core.checks import share, whole
+from ..core.process import process_group
 from ..core.rng import fold
 from ..corpus import Corpus
 from ..examples.masking import Masking
