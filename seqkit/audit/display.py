@@ -17,7 +17,7 @@ from ..core.checks import whole
 from ..core.kernels import Array
 from ..core.rows import Rows
 from ..corpus import Corpus
-from ..tokenizers.roles import Roles
+from ..tokenizers.roles import roles_of
 
 # %% ../../nbs/audit/display.ipynb #539f481d
 def _grid(values: Any) -> Array:
@@ -108,9 +108,9 @@ def show_batch(
 ) -> _Picture:
     "The batch's sequences with their targets marked, as HTML in a notebook and as text elsewhere."
     corpus = tokenizer if isinstance(tokenizer, Corpus) else None
-    roles = Roles(tokenizer if corpus is None else corpus.tokenizer)
+    roles = roles_of(tokenizer if corpus is None else corpus.tokenizer)
     sequences = unbatch(batch, roles.pad, roles.size)
-    offsets, gap = sequences.original.offsets, "" if roles.kind == "protein" else " "
+    offsets, gap = sequences.original.offsets, "" if roles.width == 1 else " "
     lines = [("key", _LEGEND)]
     for row in range(min(whole("rows", rows, 1), len(offsets) - 1)):
         pieces, stop = [], min(offsets[row + 1], offsets[row] + whole("width", width, 1))

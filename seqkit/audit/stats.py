@@ -23,7 +23,7 @@ from ..core.kernels import Array, kernel
 from ..core.rng import fold_each
 from ..core.rows import Directory, fetch
 from ..examples.crop import Cropping, crop_pieces
-from ..tokenizers.roles import Roles
+from ..tokenizers.roles import Roles, roles_of
 
 # %% ../../nbs/audit/stats.ipynb #1e043fbe
 _BINS, _LONGEST_SPAN, _REMEMBERED, _TABULATED = 20, 64, 2**17, 1024
@@ -233,7 +233,7 @@ def mask_stats(
         owner = getattr(batches, "collate_fn", None) if loader is None else loader.corpus
         if (tokenizer := getattr(owner, "tokenizer", None)) is None:
             raise ValueError("pass the tokenizer, which tells the mask token from the others")
-    stats, tally = MaskStats(Roles(tokenizer)), np.zeros((2, _BINS + 1), np.int64)
+    stats, tally = MaskStats(roles_of(tokenizer)), np.zeros((2, _BINS + 1), np.int64)
     stream = [batches] if isinstance(batches, Mapping) else batches if loader is None else loader
     for epoch in range(whole("epochs", epochs, 1)):
         if loader is not None:

@@ -20,7 +20,7 @@ from ..core.kernels import Array
 from ..core.process import process_group
 from ..core.rng import EXAMPLES, epoch_key, fold
 from ..core.rows import Chunks, Rows, id_type
-from ..corpus import Corpus
+from ..corpus import Corpus, view_of
 from ..corpus.cleaning import Cleaner, count_ids, warn_if_mismatched
 from ..examples.crop import cropping
 from ..examples.masking import Masking
@@ -107,7 +107,7 @@ class MLMCollator:
                 raise ValueError(
                     f"{masking} needs token counts: pass corpus=, built with this tokenizer"
                 )
-            return corpus._token_counts
+            return view_of(corpus).token_counts
 
         cut = cropping(crop, max_length, overlap, keep_ends, roles)
         rules = rules_for(masking, roles, counts)

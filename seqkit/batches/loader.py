@@ -33,11 +33,11 @@ from ..core.kernels import Array
 from ..core.process import process_group
 from ..core.rng import EXAMPLES, MEMBER, ORDER, POOL, epoch_key, fold, folded, permute
 from ..core.rows import Chunks, Rows, fetch, naming, offsets_of
-from ..corpus import Corpus
+from ..corpus import Corpus, view_of
 from ..examples.crop import cropping
 from ..examples.masking import Masking
 from ..examples.targets import aligned_weights, rules_for
-from ..tokenizers.roles import Roles
+from ..tokenizers.roles import roles_of
 
 # %% ../../nbs/batches/loader.ipynb #4ba44798
 _STATE_VERSION = 1
@@ -90,9 +90,9 @@ class MLMLoader:
     ) -> None:
         if not isinstance(corpus, Corpus):
             raise ValueError(f"expected a Corpus, from Corpus.build, not {type(corpus).__name__}")
-        roles = Roles(corpus.tokenizer)
+        roles = roles_of(corpus.tokenizer)
         cut = cropping(crop, max_length, overlap, keep_ends, roles)
-        rules = rules_for(masking, roles, lambda: corpus._token_counts)
+        rules = rules_for(masking, roles, lambda: view_of(corpus).token_counts)
         one_of("sample", sample, ["rows", "clusters"])
         if sample == "clusters" and corpus.clusters is None:
             raise ValueError("sample='clusters' needs corpus.with_clusters(...), or --clusters")
@@ -213,7 +213,7 @@ class MLMLoader:
         return {
             "version": _STATE_VERSION,
             **position,
-            "settings": settings | {"corpus": self.corpus._digest},
+            "settings": settings | {"corpus": view_of(self.corpus).digest},
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -261,7 +261,9 @@ class MLMLoader:
             for index, (name, cell) in enumerate(
                 zip(corpus.column("id"), corpus.column(column), strict=True)
             ):
-                tokens = fetch(corpus._store.chunks.directory, int(corpus._rows(np.array(index))))
+                tokens = fetch(
+                    corpus._store.chunks.directory, int(view_of(corpus).store_rows(np.array(index)))
+                )
                 weights.append(aligned_weights(cell, tokens, self._roles, f"record {name!r}"))
         return Rows.from_lists(weights, np.float32)
 
@@ -283,7 +285,11 @@ class MLMLoader:
                 begins, ends = self._members.offsets[index], self._members.offsets[index + 1]
                 index = self._members.values[begins + folded(members, index) % (ends - begins)]
             plan = examples_of(
-                index, self.corpus._rows(index), self.corpus._lengths(index), examples, crop
+                index,
+                view_of(self.corpus).store_rows(index),
+                view_of(self.corpus).lengths(index),
+                examples,
+                crop,
             )
             key = fold(pools, number) if self._shuffle else None
             if self._layout == "packed":

@@ -18,7 +18,7 @@ from torch.utils.data import Dataset, default_collate
 
 from ..core.checks import share, whole
 from ..tokenizers.protein import ProteinTokenizer
-from ..tokenizers.roles import Roles
+from ..tokenizers.roles import roles_of
 
 # %% ../../nbs/compat/bionemo.ipynb #5ad85a76
 class EpochIndex(NamedTuple):
@@ -64,7 +64,7 @@ class AMPLIFYMaskedResidueDataset(Dataset[dict[str, torch.Tensor]]):
             raise ValueError("mask_token_prob + mask_random_prob must be at most 1")
         self.random_mask_strategy = RandomMaskStrategy(random_mask_strategy)
         self.tokenizer = ProteinTokenizer() if tokenizer is None else tokenizer
-        roles = Roles(self.tokenizer)
+        roles = roles_of(self.tokenizer)
         roles.require("mask")
         everything = self.random_mask_strategy == RandomMaskStrategy.ALL_TOKENS
         self._pool = torch.from_numpy(np.flatnonzero(roles.maskable | everything))

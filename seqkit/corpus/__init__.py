@@ -9,7 +9,8 @@ __all__ = ['Corpus']
 import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import fields
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,15 +21,16 @@ import xxhash
 
 from ..core.checks import share, whole
 from ..core.kernels import Array, kernel
-from ..core.rows import DamagedError, Directory, check_ids, fetch, lengths_of, naming
+from ..core.rows import Chunks, DamagedError, Directory, check_ids, fetch, lengths_of, naming
 from .building import in_memory, on_disk, with_progress
 from .cleaning import Cleaner, warn_if_mismatched
 from .clusters import codes_of, held_out_rows, join_clusters, row_hashes
 from .report import Report
 from .store import Store, open_store
 from ..readers import MAX_RECORD_LENGTH, Reader
+from ..tokenizers.roles import Roles, roles_of
 
-# %% ../../nbs/corpus/corpus.ipynb #8cc8e59c
+# %% ../../nbs/corpus/corpus.ipynb #b4003f58
 @kernel
 def _count_tokens(chunks: Directory, rows: Array, size: int) -> Array:
     counts = np.zeros(size, np.int64)
@@ -38,6 +40,71 @@ def _count_tokens(chunks: Directory, rows: Array, size: int) -> Array:
         for token in ids:
             counts[token] += 1
     return counts
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    "Some rows of a store, in some order. A row's *index* is its place in the view."
+
+    store: Store
+    rows: Array | None  # the store's row for each index; None for all of them
+    clusters: Array | None
+
+    def __len__(self) -> int:
+        return self.store.summary.report.rows if self.rows is None else len(self.rows)
+
+    @cached_property
+    def roles(self) -> Roles:
+        "What each id is."
+        return roles_of(self.store.tokenizer)
+
+    @property
+    def chunks(self) -> Chunks:
+        "The ids of all the store's rows, for kernels."
+        return self.store.chunks
+
+    @property
+    def shortest(self) -> int:
+        "No row has fewer tokens than this."
+        return self.store.summary.shortest
+
+    def reading(self) -> AbstractContextManager[None]:
+        "Within this block, a kernel's complaint of damage names the corpus."
+        return naming(self.store.path)
+
+    def store_rows(self, index: Array) -> Array:
+        "The store's row for each of `index`."
+        return index if self.rows is None else self.rows[index]
+
+    def lengths(self, index: Array) -> Array:
+        "The number of tokens in each of the rows `index`."
+        with self.reading():
+            return lengths_of(self.chunks.directory, self.store_rows(index))
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        "Every row's value in one column."
+        if name not in (names := self.store.batches[0].schema.names):
+            raise ValueError(f"the corpus has no column {name!r}, only {names}")
+        with self.reading():
+            column = _validated(pa.chunked_array([batch[name] for batch in self.store.batches]))
+        return column if self.rows is None else column.take(self.rows)
+
+    @cached_property
+    def token_counts(self) -> Array:
+        "How often each id occurs."
+        counts = self.store.summary.token_counts
+        if self.rows is None:
+            return np.array(counts)
+        with self.reading():
+            return _count_tokens(self.chunks.directory, self.rows, len(counts))
+
+    @cached_property
+    def digest(self) -> str:
+        "A hash of the rows and their order, by which a saved loader state knows them."
+        if self.rows is None:
+            return self.store.summary.digest
+        rows = np.ascontiguousarray(self.rows, np.int64)
+        return f"{self.store.summary.digest}/{xxhash.xxh3_64_hexdigest(rows.data)}"
 
 # %% ../../nbs/corpus/corpus.ipynb #ea8a887a
 class Corpus:
@@ -138,7 +205,7 @@ class Corpus:
             raise TypeError(f"a row's index is a number, not {index!r:.60}: see select and column")
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"row {index} is outside a corpus of {len(self):,} rows")
-        row = int(self._rows(np.array(int(index) % len(self))))
+        row = int(self._inside.store_rows(np.array(int(index) % len(self))))
         chunk, within = self._store.chunks.locate(row)
         with naming(self._store.path):
             ids = fetch(self._store.chunks.directory, row)
@@ -165,7 +232,7 @@ class Corpus:
     @property
     def lengths(self) -> Array:
         "Each row's number of tokens, end tokens included."
-        return self._lengths(np.arange(len(self)))
+        return self._inside.lengths(np.arange(len(self)))
 
     @property
     def clusters(self) -> Array | None:
@@ -174,7 +241,7 @@ class Corpus:
 
     def column(self, name: str) -> list[Any]:
         "Every row's value in one column, such as `id` or a label."
-        return list(self._column(name).to_pylist())
+        return list(self._inside.column(name).to_pylist())
 
     def select(
         self,
@@ -188,7 +255,7 @@ class Corpus:
         if chosen.ndim != 1 or not len(chosen):
             raise ValueError("the selection is empty, or is not a flat list of rows")
         clusters = None if self._clusters is None else self._clusters[chosen]
-        return type(self)(self._store, self._rows(chosen), clusters)
+        return type(self)(self._store, self._inside.store_rows(chosen), clusters)
 
     def with_clusters(
         self,
@@ -196,7 +263,7 @@ class Corpus:
     ) -> "Corpus":
         "A view that knows each row's cluster. A warning counts the ids that a file lacks."
         if isinstance(clusters, str | os.PathLike):
-            labels = join_clusters(self._column("id"), clusters)
+            labels = join_clusters(self._inside.column("id"), clusters)
         elif np.shape(clusters) == (len(self),):
             labels = codes_of(
                 pa.array(
@@ -220,37 +287,22 @@ class Corpus:
         if share("fraction", fraction) in (0, 1):
             raise ValueError(f"fraction must lie strictly between 0 and 1, not {fraction}")
         with naming(self._store.path):
-            hashes = row_hashes(self._store.chunks.directory, self._rows(np.arange(len(self))))
+            hashes = row_hashes(
+                self._store.chunks.directory, self._inside.store_rows(np.arange(len(self)))
+            )
         held = held_out_rows(hashes, self._clusters, fraction, whole("seed", seed))
         return self.select(~held), self.select(held)
 
-    def _rows(self, index: Array) -> Array:
-        "The store's rows for this view's."
-        return index if self._view is None else self._view[index]
-
-    def _lengths(self, index: Array) -> Array:
-        with naming(self._store.path):
-            return lengths_of(self._store.chunks.directory, self._rows(index))
-
-    def _column(self, name: str) -> pa.ChunkedArray:
-        if name not in (names := self._store.batches[0].schema.names):
-            raise ValueError(f"the corpus has no column {name!r}, only {names}")
-        with naming(self._store.path):
-            column = _validated(pa.chunked_array([batch[name] for batch in self._store.batches]))
-        return column if self._view is None else column.take(self._view)
-
     @cached_property
-    def _token_counts(self) -> Array:
-        counts = self._store.summary.token_counts
-        if self._view is None:
-            return np.array(counts)
-        with naming(self._store.path):
-            return _count_tokens(self._store.chunks.directory, self._view, len(counts))
+    def _inside(self) -> View:
+        return View(self._store, self._view, self._clusters)
 
-    @cached_property
-    def _digest(self) -> str:
-        view = "" if self._view is None else "/" + xxhash.xxh3_64_hexdigest(self._view.data)
-        return self._store.summary.digest + view
+# %% ../../nbs/corpus/corpus.ipynb #4ca7a302
+def view_of(corpus: Corpus) -> View:
+    "What the layers that make batches read from `corpus`."
+    if not isinstance(corpus, Corpus):
+        raise ValueError(f"expected a Corpus, from Corpus.build, not {type(corpus).__name__}")
+    return corpus._inside
 
 # %% ../../nbs/corpus/corpus.ipynb #8124c7bb
 def _validated(data: Any) -> Any:

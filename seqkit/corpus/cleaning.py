@@ -20,18 +20,9 @@ from ..core.kernels import Array, kernel
 from ..core.rows import Rows, id_type
 from .report import Report
 from ..readers.tidy import CASE, GAPS, NO_LETTERS, SPACING, STOP, tidy
-from ..tokenizers.roles import Roles
+from ..tokenizers.roles import Roles, roles_of
 
 # %% ../../nbs/corpus/cleaning.ipynb #dc5889b0
-def codon_meanings(roles: Roles, code: int) -> list[str]:
-    "What each id means under NCBI genetic code `code`: a residue, `*`, both, or nothing."
-    from Bio.Data.CodonTable import unambiguous_dna_by_id as tables
-
-    one_of("genetic_code", code, tables)
-    table, codons = tables[code], (token.replace("U", "T") for token in roles.tokens)
-    return [table.forward_table.get(c, "") + "*" * (c in table.stop_codons) for c in codons]
-
-
 @kernel
 def count_ids(ids: Array, size: int) -> Array:
     "How often each id below `size` occurs."
@@ -55,11 +46,11 @@ class Cleaner:
 
     def __post_init__(self) -> None:
         one_of("unknown", self.unknown, ["token", "error"])
-        self.roles = Roles(self.tokenizer)
+        self.roles = roles_of(self.tokenizer)
         self.rules = SPACING | CASE * (not self.keep_case) | GAPS * (not self.keep_gaps)
         self.rules |= STOP * (self.roles.kind == "protein" and not self.keep_stop)
         if self.roles.kind == "codon":
-            self.stops = np.array(codon_meanings(self.roles, self.genetic_code)) == "*"
+            self.stops = np.array(self.roles.translations(self.genetic_code, "genetic_code")) == "*"
 
     def _ids(self, texts: Rows) -> tuple[Rows, Array]:
         if hasattr(self.tokenizer, "_bulk"):

@@ -27,7 +27,6 @@ from seqkit.core.rng import (
     fold,
     unit,
 )
-from ..corpus.cleaning import codon_meanings
 from .masking import Masking, rate_table
 from ..tokenizers.roles import Roles
 
@@ -58,13 +57,14 @@ class Rules(NamedTuple):
 def _blosum_odds(roles: Roles) -> Array:
     from Bio.Align.substitution_matrices import load
 
-    scores, pool = load("BLOSUM62"), [roles.tokens[i] for i in roles.pool]
-    rows = [token if token in set(scores.alphabet) else "X" for token in roles.tokens]
+    residues = roles.amino_acids("replace='blosum62'")
+    scores, pool = load("BLOSUM62"), [residues[i] for i in roles.pool]
+    rows = [residue if residue in set(scores.alphabet) else "X" for residue in residues]
     return np.array([[(a != b) * 2 ** (scores[a][b] / 2) for b in pool] for a in rows])
 
 
 def _synonymous_odds(roles: Roles, code: int) -> Array:
-    meanings: Array = np.array(codon_meanings(roles, code))
+    meanings: Array = np.array(roles.translations(code, "replace='synonymous'"))
     same = meanings[:, None] == meanings[roles.pool]
     others = same & (np.arange(roles.size)[:, None] != roles.pool)
     return np.asarray(np.where(others.any(1, keepdims=True), others, same), np.float64)
@@ -74,9 +74,6 @@ def _replacements(
     masking: Masking, roles: Roles, counts: Callable[[], Array]
 ) -> tuple[Array, Array]:
     "The pool, and its running odds."
-    needs = {"blosum62": "protein", "synonymous": "codon"}.get(masking.replace, roles.kind)
-    if needs != roles.kind:
-        raise ValueError(f"replace={masking.replace!r} needs a {needs} tokenizer")
     pool, odds = roles.pool, np.zeros((0, 1))
     if masking.replace == "vocabulary":
         pool = np.arange(roles.size, dtype=np.int32)

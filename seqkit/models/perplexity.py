@@ -17,7 +17,7 @@ from tqdm.auto import tqdm
 from ..batches.loader import MLMLoader
 from ..core.checks import whole
 from ..core.kernels import Array
-from ..corpus import Corpus
+from ..corpus import Corpus, view_of
 from ..examples.masking import Masking
 from .inputs import check_model, evaluating, token_logits
 from .packing import packed_inputs
@@ -57,11 +57,11 @@ def pseudo_perplexity(
         world_size=1,
         return_index=True,
     )
-    roles = loader._roles
+    roles = view_of(corpus).roles
     check_model(model, roles, [corpus], max_length)
     losses, residues = np.zeros(len(corpus)), np.zeros(len(corpus), np.int64)
     bar = tqdm(
-        total=int(corpus._token_counts[roles.maskable].sum()),
+        total=int(view_of(corpus).token_counts[roles.maskable].sum()),
         unit=" residues",
         delay=2,
         disable=not progress,

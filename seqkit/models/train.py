@@ -27,7 +27,7 @@ from ..batches.loader import MLMLoader
 from ..core.checks import share, whole
 from ..core.process import process_group
 from ..core.rng import fold
-from ..corpus import Corpus
+from ..corpus import Corpus, view_of
 from ..examples.masking import Masking
 from .checkpoints import keep_earlier_run, restore, save_checkpoint
 from .inputs import check_model, evaluating, token_logits
@@ -77,7 +77,7 @@ def summed_loss(model: Any, batch: dict[str, Any], device: torch.device) -> torc
 
 def _held_out(model: Any, loader: MLMLoader, counts: Any, device: torch.device) -> dict[str, Any]:
     "Both losses, over as many epochs as give 20,000 masked positions, and at most 20."
-    roles = loader._roles
+    roles = view_of(loader.corpus).roles
     counts = (counts + 1) * roles.maskable
     surprise = -torch.from_numpy(counts / counts.sum()).log()
     masked, unigram, positions = 0.0, 0.0, 0
@@ -154,9 +154,9 @@ def train_mlm(
     if resume and out is None:
         raise ValueError("resume needs out=, the folder with the checkpoint")
     options |= {"max_length": max_length, "seed": seed}
-    roles = MLMLoader(corpus, **options, rank=0, world_size=1)._roles
+    roles = view_of(corpus).roles
     masking = options.get("masking", Masking())
-    if masking.rate == 0 or masking.mask == 0:
+    if isinstance(masking, Masking) and 0 in (masking.rate, masking.mask):
         raise ValueError("training needs a masking that shows the mask token")
     if model is not None:
         check_model(model, roles, [corpus] if valid is None else [corpus, valid], max_length)
@@ -212,7 +212,7 @@ def train_mlm(
         "seconds": round(time.perf_counter() - started, 1),
     }
     result = Training(
-        model.eval(), losses, _held_out(model, held_out, corpus._token_counts, device) | run
+        model.eval(), losses, _held_out(model, held_out, view_of(corpus).token_counts, device) | run
     )
     if folder and rank == 0:
         _save(result, MLMLoader(corpus, **options, rank=0, world_size=1), folder)
