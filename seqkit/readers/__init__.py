@@ -15,11 +15,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..core.checks import one_of, whole
 from ..core.rows import Rows
 from .columns import sequence_columns, standard_table
-from .fasta import read_fasta, read_fastq, read_lines, text_array
+from .fasta import read_fasta, read_fastq, read_lines
 from .files import File, find_files, too_long
 from .formats import FORMATS, MAGIC, text_format
 from .numbers import column_forms, with_numbers
@@ -30,13 +31,14 @@ from seqkit.readers.tables import (
     read_parquet,
     read_workbook,
 )
-from .tidy import SPACING, tidy
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
 # %% ../../nbs/readers/readers.ipynb #03ef3725
 MAX_RECORD_LENGTH = 300_000_000  # human chromosome 1 has 249 million bases
+_SPACE = r"\s\v\p{Z}\x{85}\x{200b}\x{2060}\x{feff}"
+_TAG_OR_SPACING = rf"(<[^{_SPACE}>]{{0,30}}>|\[[^{_SPACE}\]]{{0,30}}\])|[{_SPACE}0-9]+"
 _Tables = Callable[[], Iterator[pa.Table]]
 
 
@@ -212,6 +214,6 @@ def read_sequences(
 
     tables = []
     for _, table in Reader(source, column, format, encoding, sheet, max_record_length).read():
-        sequences, _ = tidy(Rows.from_arrow(table["sequence"].chunk(0)), SPACING)
-        tables.append(table.set_column(1, "sequence", text_array(sequences)))
+        sequences = pc.replace_substring_regex(table["sequence"], _TAG_OR_SPACING, r"\1")
+        tables.append(table.set_column(1, "sequence", sequences))
     return Dataset(pa.concat_tables(tables))
