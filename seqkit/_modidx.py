@@ -245,6 +245,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                              'seqkit/corpus/cleaning.py'),
                                         'seqkit.corpus.cleaning.Cleaner.encode': ( 'corpus/cleaning.html#cleaner.encode',
                                                                                    'seqkit/corpus/cleaning.py'),
+                                        'seqkit.corpus.cleaning.Cleaner.require_chains': ( 'corpus/cleaning.html#cleaner.require_chains',
+                                                                                           'seqkit/corpus/cleaning.py'),
                                         'seqkit.corpus.cleaning.count_ids': ('corpus/cleaning.html#count_ids', 'seqkit/corpus/cleaning.py'),
                                         'seqkit.corpus.cleaning.warn_if_mismatched': ( 'corpus/cleaning.html#warn_if_mismatched',
                                                                                        'seqkit/corpus/cleaning.py')},

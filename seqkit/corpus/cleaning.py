@@ -43,16 +43,27 @@ class Cleaner:
     keep_stop: bool = False
     unknown: str = "token"
     genetic_code: int = 1
+    separator: str | None = None
 
     def __post_init__(self) -> None:
         one_of("unknown", self.unknown, ["token", "error"])
-        self.roles = roles_of(self.tokenizer)
+        self.roles = roles_of(self.tokenizer, self.separator)
         self.rules = SPACING | CASE * (not self.keep_case) | GAPS * (not self.keep_gaps)
         self.rules |= STOP * (self.roles.kind == "protein" and not self.keep_stop)
         if self.roles.kind == "codon":
             self.stops = np.array(self.roles.translations(self.genetic_code, "genetic_code")) == "*"
 
+    def require_chains(self) -> None:
+        "Refuse to join columns as chains if no token can part them."
+        if self.roles.width and self.roles.separator < 0:
+            raise ValueError(
+                "this tokenizer has no chain separator to join several columns with: "
+                "read one column, or name a token with separator="
+            )
+
     def _ids(self, texts: Rows) -> tuple[Rows, Array]:
+        if self.separator is not None:
+            texts = Rows.from_strings([t.replace("|", self.separator) for t in texts.strings()])
         if hasattr(self.tokenizer, "_bulk"):
             ids, partial = self.tokenizer._bulk(texts)
         else:

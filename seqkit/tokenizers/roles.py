@@ -91,6 +91,11 @@ class Roles:
                 )
 
 
-def roles_of(tokenizer: Tokenizer) -> Roles:
-    "The roles of a tokenizer's ids."
-    return Roles(tokenizer)
+def roles_of(tokenizer: Tokenizer, separator: str | None = None) -> Roles:
+    "The roles of a tokenizer's ids. `separator` names the token between chains."
+    roles = Roles(tokenizer)
+    if separator is not None:
+        if separator not in roles.tokens:
+            raise ValueError(f"separator must be a token of the vocabulary, not {separator!r}")
+        roles.separator = roles.tokens.index(separator)
+    return roles
