@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['EXAMPLES', 'ORDER', 'POOL', 'MEMBER', 'SPLIT', 'CROP', 'RATE', 'SELECT', 'FORCE', 'ACTION', 'REPLACE', 'CHAIN',
-           'DRAWS', 'fold', 'fold_each', 'below', 'unit', 'epoch_key', 'folded', 'draw', 'permute']
+           'REDRAW', 'DRAWS', 'fold', 'fold_each', 'below', 'unit', 'epoch_key', 'folded', 'draw', 'permute']
 
 # %% ../../nbs/core/rng.ipynb #7c68ddbf
 import numpy as np
@@ -43,7 +43,7 @@ def unit(key: int) -> float:
 
 # %% ../../nbs/core/rng.ipynb #e80fe771
 EXAMPLES, ORDER, POOL, MEMBER, SPLIT = range(5)  # the decisions of an epoch
-CROP, RATE, SELECT, FORCE, ACTION, REPLACE, CHAIN = range(7)  # the decisions about one example
+CROP, RATE, SELECT, FORCE, ACTION, REPLACE, CHAIN, REDRAW = range(8)  # those about one example
 
 
 def epoch_key(seed: int, epoch: int, decision: int) -> int:

@@ -6,14 +6,18 @@
 __all__ = ['Directory', 'offsets_of', 'id_type', 'Rows', 'Chunks', 'DamagedError', 'fetch', 'check_ids', 'lengths_of']
 
 # %% ../../nbs/core/rows.ipynb #9336d8e0
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from itertools import pairwise
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from .kernels import Array, array_at, borrowed, kernel
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 # %% ../../nbs/core/rows.ipynb #436fde36
 def offsets_of(lengths: Array | Sequence[int]) -> Array:
@@ -40,7 +44,7 @@ class Rows:
         self.offsets.setflags(write=False)
 
     @classmethod
-    def from_lists(cls, rows: Sequence[Any], dtype: Any = np.int64) -> Self:
+    def from_lists(cls, rows: Sequence[ArrayLike], dtype: DTypeLike = np.int64) -> Self:
         "From lists, arrays or tensors."
         arrays = [np.asarray(row, dtype) for row in rows]
         return cls(np.concatenate([np.empty(0, dtype), *arrays]), offsets_of([*map(len, arrays)]))
@@ -53,7 +57,7 @@ class Rows:
         return cls(np.frombuffer(joined.encode(), np.uint8), offsets_of([*map(len, sized)]))
 
     @classmethod
-    def from_arrow(cls, strings: Any) -> Self:
+    def from_arrow(cls, strings: "pa.LargeStringArray") -> Self:
         "The bytes of an Arrow `large_string` array, without a copy."
         _, offsets, data = strings.buffers()
         bounds = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
@@ -169,11 +173,17 @@ def lengths_of(chunks: Directory, rows: Array) -> Array:
         lengths[i] = len(fetch(chunks, rows[i]))
     return lengths
 
-# %% ../../nbs/core/rows.ipynb #07d50ef8
-@contextmanager
-def naming(name: object) -> Iterator[None]:
-    "Add the corpus's name and the remedy to a kernel's complaint."
-    try:
-        yield
-    except DamagedError as error:
-        raise ValueError(f"{name} is damaged ({error}): delete it and build it again") from None
+# %% ../../nbs/core/rows.ipynb #eae153e0
+class naming(AbstractContextManager[None]):
+    "Within this block, a kernel's complaint of damage gets the corpus's name and the remedy."
+
+    def __init__(self, name: object) -> None:
+        self.name = name
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, DamagedError):
+            remedy = "delete it and build it again"
+            raise ValueError(f"{self.name} is damaged ({error}): {remedy}") from None
