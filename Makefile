@@ -2,9 +2,10 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 BIN := .venv/bin
 NOTEBOOKS = $(shell find nbs -name '*.ipynb' -not -path '*/.*' | sort)
+OLDEST := PYTHONPATH=$(CURDIR)/.venv/oldest
 QUARTO_ENV := $(CURDIR)/.quarto-env
 
-.PHONY: demo test lint notebooks export outputs docs bench bench-gpu
+.PHONY: demo test lint notebooks test-oldest export outputs docs bench bench-gpu
 
 demo: .venv/.runtime  ## Train a small model on the sample proteins
 	$(BIN)/python -m seqkit train seqkit/data/proteins.fasta.gz --out runs/demo
@@ -12,9 +13,15 @@ demo: .venv/.runtime  ## Train a small model on the sample proteins
 test: lint notebooks
 	$(BIN)/pytest -q -n 2
 
+# The folder comes before .venv's own packages, so torch and the compiled kernels are shared.
+test-oldest: .venv/oldest/.done  ## The tests that depend on transformers, under the oldest supported
+	$(OLDEST) $(BIN)/python -c 'import transformers as t; assert t.__version__.startswith("4.57.")'
+	$(OLDEST) $(BIN)/pytest -q -n 2 $(patsubst %,tests/test_%.py,tokenizers reference packing trainer)
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check -q .
+	$(BIN)/python tools/check_pages.py
 	$(BIN)/mypy
 
 # nbdev_test also exits 0 when it finds nothing to run, so count the notebooks that it finished.
@@ -33,7 +40,7 @@ outputs: export  ## Run every notebook and store its outputs; or only NOTEBOOKS=
 	$(BIN)/nbdev_clean
 
 # Quarto's conda build works only in its activated environment.
-docs: .venv/.dev  ## Render the site into _docs/ and check its links
+docs: .venv/.dev  ## Render the site into _docs/ and check it
 	rm -rf _proc _docs
 	$(BIN)/python tools/prepare_pages.py
 	if command -v quarto > /dev/null; then quarto render _proc --quiet; else \
@@ -43,10 +50,10 @@ docs: .venv/.dev  ## Render the site into _docs/ and check its links
 	    "$$conda" create -y -q -p "$(QUARTO_ENV)" --override-channels -c conda-forge quarto; } && \
 	  "$$conda" run -p "$(QUARTO_ENV)" quarto render _proc --quiet; fi
 	mv _proc/_docs _docs
-	$(BIN)/python tools/check_links.py _docs
+	$(BIN)/python tools/check_site.py _docs
 
-bench: .venv/.dev  ## FASTA=proteins.fasta.gz measures on your own proteins
-	$(BIN)/python -m benchmarks $(FASTA)
+bench: .venv/.dev  ## FASTA=proteins.fasta.gz measures on your own proteins; ONLY=storage, one section
+	$(BIN)/python -m benchmarks $(addprefix --only ,$(ONLY)) $(FASTA)
 
 bench-gpu: .venv/.runtime
 	$(BIN)/python -m benchmarks.training $(FASTA)
@@ -61,3 +68,8 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install -q -c constraints.txt -e '.[dev]'
 	touch $@ .venv/.runtime
+
+.venv/oldest/.done: tests/oldest.txt | .venv/.dev
+	rm -rf $(@D)
+	$(BIN)/python -m pip install -q --no-deps --no-compile --target $(@D) -r $<
+	touch $@

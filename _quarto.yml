@@ -4,6 +4,8 @@ project:
   output-dir: _docs
   render: ["**/*.ipynb"]
 
+from: markdown-smart # quotes stay straight, so that string values can be copied
+
 format:
   html:
     theme: [cosmo, site.scss]
@@ -31,49 +33,25 @@ website:
       - section: Components
         contents:
           - api.ipynb
-          - tokenizers/protein.ipynb
-          - tokenizers/fm4bio.ipynb
-          - tokenizers/codon.ipynb
-          - readers/readers.ipynb
-          - corpus/corpus.ipynb
-          - corpus/cleaning.ipynb
-          - corpus/clusters.ipynb
-          - examples/crop.ipynb
-          - examples/masking.ipynb
-          - batches/loader.ipynb
-          - batches/collator.ipynb
-          - models/packing.ipynb
-          - audit/display.ipynb
-          - audit/stats.ipynb
-          - models/perplexity.ipynb
-          - compat/bionemo.ipynb
-          - compat/florabert.ipynb
-          - models/cli.ipynb
-          - models/train.ipynb
-      - section: Guides
-        contents:
-          - {text: Coming from another library, href: guides/coming_from.ipynb}
-          - guides/benchmark.ipynb
-          - guides/limits.ipynb
-          - corpus/store.ipynb
-          - guides/contributors.ipynb
-      - section: How it works
-        contents:
-          - section: Kernels
+          - section: "core: primitives"
             contents:
               - core/kernels.ipynb
               - core/rows.ipynb
+              - core/rng.ipynb
               - core/checks.ipynb
               - core/process.ipynb
-              - core/rng.ipynb
-          - section: Text to ids
+          - section: "tokenizers: text to ids"
             contents:
+              - tokenizers/protein.ipynb
+              - tokenizers/fm4bio.ipynb
+              - tokenizers/codon.ipynb
+              - tokenizers/roles.ipynb
               - tokenizers/alphabet.ipynb
               - tokenizers/base.ipynb
-              - tokenizers/roles.ipynb
               - tokenizers/saving.ipynb
-          - section: Files to rows
+          - section: "readers: files to records"
             contents:
+              - readers/readers.ipynb
               - readers/files.ipynb
               - readers/formats.ipynb
               - readers/fasta.ipynb
@@ -81,15 +59,45 @@ website:
               - readers/columns.ipynb
               - readers/numbers.ipynb
               - readers/tidy.ipynb
+          - section: "corpus: records to stored rows"
+            contents:
+              - corpus/corpus.ipynb
+              - corpus/cleaning.ipynb
               - corpus/report.ipynb
               - corpus/building.ipynb
-          - section: Rows to batches
+              - corpus/store.ipynb
+              - corpus/clusters.ipynb
+          - section: "examples: a row to an example"
             contents:
+              - examples/crop.ipynb
+              - examples/masking.ipynb
               - examples/targets.ipynb
+          - section: "batches: examples to batches"
+            contents:
+              - batches/loader.ipynb
               - batches/planner.ipynb
               - batches/writer.ipynb
-          - section: Looking and training
+              - batches/collator.ipynb
+          - section: "audit: look at batches"
             contents:
+              - audit/display.ipynb
+              - audit/stats.ipynb
               - audit/plots.ipynb
+          - section: "models: batches to results"
+            contents:
               - models/inputs.ipynb
+              - models/packing.ipynb
+              - models/perplexity.ipynb
               - models/checkpoints.ipynb
+              - models/cli.ipynb
+              - models/train.ipynb
+      - section: "compat: other projects' names"
+        contents:
+          - compat/bionemo.ipynb
+          - compat/florabert.ipynb
+      - section: Guides
+        contents:
+          - {text: Coming from another library, href: guides/coming_from.ipynb}
+          - guides/benchmark.ipynb
+          - guides/limits.ipynb
+          - guides/contributors.ipynb

@@ -21,6 +21,7 @@ jobs:
           python-version: "3.11"
       - uses: quarto-dev/quarto-actions/setup@v2
       - run: make test
+      - run: make test-oldest
       - run: make docs
       - uses: actions/upload-pages-artifact@v3
         with:
