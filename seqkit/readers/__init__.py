@@ -19,13 +19,19 @@ import pyarrow.compute as pc
 
 from ..core.checks import one_of, whole
 from ..core.rows import Rows
-from .columns import sequence_columns, standard_table
 from .fasta import read_fasta, read_fastq, read_lines
 from .files import File, find_files, too_long
-from .formats import FORMATS, MAGIC, text_format
-from .numbers import column_forms, with_numbers
-from seqkit.readers.tables import (
+from seqkit.readers.guessing import (
+    FORMATS,
+    MAGIC,
     best_delimiter,
+    column_forms,
+    sequence_columns,
+    standard_table,
+    text_format,
+    with_numbers,
+)
+from seqkit.readers.tables import (
     read_delimited,
     read_json_lines,
     read_parquet,

@@ -17,20 +17,12 @@ import pyarrow as pa
 from ..core.kernels import Array, kernel
 from ..core.rows import Rows
 from .files import too_long
+from .guessing import looks_like_sequence
 
 # %% ../../nbs/readers/fasta.ipynb #f26683fa
 _HEADER, _SEMICOLON, _HASH, _SPACE = b">;# "
 _HEADER_LINE = re.compile(r"^[ \t]*>", re.M)
 _TAG = re.compile(r"<[^<>\s]*>")
-_LETTERS = re.compile(r"[A-Z*|.-]+|[a-z*|.-]{20,}|[A-Za-z*|.-]{40,}")
-
-
-def looks_like_sequence(text: str) -> bool:
-    "Whether `text` reads as residues or bases, rather than as a word or a number."
-    bare = re.sub(r"<[^<>\s]*>|\[\w+\]|(?<!\S)\d+(?!\S)", "", text)
-    words = bare.split()
-    is_prose = len(words) > 2 and len({*map(len, words[:-1])}) > 1 and not bare.isupper()
-    return not is_prose and bool(_LETTERS.fullmatch("".join(words))) and bool(bare.strip("*|.- "))
 
 
 def text_array(rows: Rows) -> pa.Array:
