@@ -10,9 +10,9 @@ import codecs
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,9 +20,8 @@ import pyarrow.compute as pc
 from ..core.checks import one_of, whole
 from ..core.rows import Rows
 from .fasta import read_fasta, read_fastq, read_lines
-from .files import File, find_files, too_long
+from .files import File, Findings, find_files, too_long
 from seqkit.readers.guessing import (
-    FORMATS,
     MAGIC,
     best_delimiter,
     column_forms,
@@ -45,6 +44,7 @@ if TYPE_CHECKING:
 MAX_RECORD_LENGTH = 300_000_000  # human chromosome 1 has 249 million bases
 _SPACE = r"\s\v\p{Z}\x{85}\x{200b}\x{2060}\x{feff}"
 _TAG_OR_SPACING = rf"(<[^{_SPACE}>]{{0,30}}>|\[[^{_SPACE}\]]{{0,30}}\])|[{_SPACE}0-9]+"
+Format = Literal["fasta", "a2m", "a3m", "fastq", "csv", "tsv", "xlsx", "lines", "jsonl", "parquet"]
 _Tables = Callable[[], Iterator[pa.Table]]
 
 
@@ -95,9 +95,13 @@ class Reader:
     encoding: str = "utf-8"
     sheet: str | None = None
     max_record_length: int = MAX_RECORD_LENGTH
+    _: KW_ONLY
+    aligned: bool = False
+    keep_hash: bool = False
 
     def __post_init__(self) -> None:
-        one_of("format", self.format, [None, *FORMATS])
+        self.findings = Findings()
+        one_of("format", self.format, [None, *get_args(Format)])
         whole("max_record_length", self.max_record_length, 1)
         try:
             codecs.lookup(self.encoding)
