@@ -12,36 +12,38 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import seqkit as sk
 
-# %% ../nbs/models/cli.ipynb #e4a79b06
-_TOKENIZERS: dict[str, Callable[[], Any]] = {
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+# %% ../nbs/models/cli.ipynb #64dac059
+# Flags, each under the name of the library's argument, with what `add_argument` takes.
+_Flags = dict[str, dict[str, Any]]
+# The flags that were given. The others stay out, so that the library's defaults apply.
+_Given = dict[str, Any]
+
+_TOKENIZERS: dict[str, Callable[[], "PreTrainedTokenizerBase"]] = {
     "amplify": lambda: sk.ProteinTokenizer(),
     "esm2": lambda: sk.ProteinTokenizer.esm2(),
     "fm4bio": lambda: sk.FM4BioTokenizer(),
     "codon": lambda: sk.CodonTokenizer(),
     "codon-rna": lambda: sk.CodonTokenizer("rna"),
 }
-_READING = (
-    "column",
-    "format",
-    "encoding",
-    "sheet",
-    "max_record_length",
-    "keep_case",
-    "keep_gaps",
-    "keep_stop",
-    "unknown",
-)
-_LOADING = ("max_length", "batch_size", "max_tokens", "pack", "crop", "sample", "seed")
-_TRAINING = ("out", "steps", "learning_rate", "checkpoint_every", "resume")
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {message} (see {self.prog} --help)\n")
+def _flag(text: str, **how: Any) -> dict[str, Any]:
+    return {"help": text, **how}
+
+
+def _count(text: str) -> dict[str, Any]:
+    return _flag(text, type=int, metavar="N")
+
+
+def _switch(text: str) -> dict[str, Any]:
+    return _flag(text, action="store_true")
 
 
 def _rate(text: str) -> float | str:
@@ -50,80 +52,56 @@ def _rate(text: str) -> float | str:
     except ValueError:
         return text  # a distribution's name, which `Masking` checks
 
+# %% ../nbs/models/cli.ipynb #55f953e0
+_OUT: _Flags = {"out": _flag("the folder to write", required=True, metavar="DIR")}
+_TOKENIZER: _Flags = {
+    "tokenizer": _flag(f"{', '.join(_TOKENIZERS)}, or a folder or hub name (default: amplify)")
+}
+_READING: _Flags = {
+    "column": _flag("the sequence column; repeat it to join chains", action="append"),
+    "format": _flag("if the content should not decide"),
+    "encoding": _flag("of a text file (default: utf-8)"),
+    "sheet": _flag("of a workbook"),
+    "max_record_length": _count("refuse longer records"),
+    "keep_case": _switch("turn the case cleaning rule off"),
+    "keep_gaps": _switch("turn the gaps cleaning rule off"),
+    "keep_stop": _switch("turn the stop cleaning rule off"),
+    "unknown": _flag("what an unknown symbol becomes", choices=["token", "error"]),
+}
+_CLUSTERS: _Flags = {"clusters": _flag("an MMseqs2 table or CD-HIT .clstr file", metavar="FILE")}
+_LOADING: _Flags = {
+    "sample": _flag("what an epoch visits once", choices=["rows", "clusters"]),
+    "max_length": _count("crop longer rows (default: 1024; for train, 64)"),
+    "batch_size": _count("rows per rank (default: 32)"),
+    "max_tokens": _count("instead, positions per rank"),
+    "pack": _switch("put several sequences in a row"),
+    "crop": _flag("random, start, center, windows or chains"),
+    "seed": _count("default: 0"),
+}
+_MASKING: _Flags = {
+    "rate": _flag("0.15 by default; or uniform, cosine or betalinear30", type=_rate),
+    "span": _flag("the mean length of a run of targets", type=float),
+    "replace": _flag("uniform, frequency, blosum62, synonymous or vocabulary"),
+}
+_TRAINING: _Flags = {
+    "steps": _count("default: 1500"),
+    "learning_rate": _flag("the peak", type=float, metavar="RATE"),
+    "checkpoint_every": _count("default: 500"),
+    "resume": _switch("go on from DIR's checkpoint, if it has one"),
+}
+_BATCHES = _TOKENIZER | _READING | _CLUSTERS | _LOADING | _MASKING
 
-def _parser() -> argparse.ArgumentParser:
-    "Options that are not given stay out of the result, so that the library's defaults apply."
-    parser = _Parser(
-        prog="python -m seqkit", description="Masked-language-model batches from sequences."
-    )
-    parser.add_argument("--version", action="version", version=sk.__version__)
-    commands = parser.add_subparsers(dest="command", required=True)
-    for name, text in {
-        "build": "tokenize files into a stored corpus",
-        "stats": "report on a corpus and audit its masks",
-        "train": "train a small masked language model",
-    }.items():
-        add = commands.add_parser(
-            name,
-            help=text,
-            description=text,
-            argument_default=argparse.SUPPRESS,
-            allow_abbrev=False,
-        ).add_argument
-        add(
-            "files",
-            nargs="+",
-            metavar="FILE",
-            help="files, globs, folders or URLs" + ", or a stored corpus" * (name != "build"),
-        )
-        if name != "stats":
-            add("--out", required=True, metavar="DIR", help="the folder to write")
-        add(
-            "--tokenizer",
-            help=f"{', '.join(_TOKENIZERS)}, or a folder or hub name (default: amplify)",
-        )
-        add("--column", action="append", help="the sequence column; repeat it to join chains")
-        add("--format", help="if the content should not decide")
-        add("--encoding", help="of a text file (default: utf-8)")
-        add("--sheet", help="of a workbook")
-        add("--max-record-length", type=int, metavar="N", help="refuse longer records")
-        for what in ("case", "gaps", "stop"):
-            add(f"--keep-{what}", action="store_true", help=f"turn the {what} cleaning rule off")
-        add("--unknown", choices=["token", "error"], help="what an unknown symbol becomes")
-        if name == "build":
-            continue
-        add("--clusters", metavar="FILE", help="an MMseqs2 table or CD-HIT .clstr file")
-        add("--sample", choices=["rows", "clusters"], help="what an epoch visits once")
-        add(
-            "--max-length",
-            type=int,
-            metavar="N",
-            help=f"default: {64 if name == 'train' else 1024}",
-        )
-        add("--batch-size", type=int, metavar="N", help="rows per rank (default: 32)")
-        add("--max-tokens", type=int, metavar="N", help="instead, positions per rank")
-        add("--pack", action="store_true", help="put several sequences in a row")
-        add("--crop", help="random, start, center, windows or chains")
-        add("--rate", type=_rate, help="0.15 by default; or uniform, cosine or betalinear30")
-        add("--span", type=float, help="the mean length of a run of targets")
-        add("--replace", help="uniform, frequency, blosum62, synonymous or vocabulary")
-        add("--seed", type=int, metavar="N", help="default: 0")
-        if name == "stats":
-            add("--plot", metavar="PNG", help="save the figure")
-            continue
-        add("--model", help="a folder or hub name to train further, with its tokenizer")
-        add("--steps", type=int, metavar="N", help="default: 1500")
-        add("--learning-rate", type=float, metavar="RATE", help="the peak")
-        add("--checkpoint-every", type=int, metavar="N", help="default: 500")
-        add("--resume", action="store_true", help="go on from DIR's checkpoint, if it has one")
-    return parser
+# %% ../nbs/models/cli.ipynb #c8cb3fff
+def _pick(given: _Given, flags: _Flags) -> _Given:
+    return {name: given[name] for name in flags if name in given}
 
 
-def _pick(args: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
-    return {name: args[name] for name in names if name in args}
+def _say(text: object) -> None:
+    if os.environ.get("RANK", "0") == "0":
+        print(text, flush=True)
 
 
-def _tokenizer(name: str) -> Any:
+def _tokenizer(name: str) -> "PreTrainedTokenizerBase":
     from seqkit.tokenizers.saving import load_tokenizer
 
     if name in _TOKENIZERS:
@@ -133,84 +111,158 @@ def _tokenizer(name: str) -> Any:
             f"{name!r} is no folder or hub name (owner/name); "
             f"--tokenizer also takes {', '.join(_TOKENIZERS)}"
         )
-    return load_tokenizer(name)
+    tokenizer: PreTrainedTokenizerBase = load_tokenizer(name)
+    return tokenizer
 
 
-def _corpus(args: dict[str, Any]) -> Any:
-    from seqkit.readers.files import MANIFEST, find_files
+def _read(files: Sequence[str], given: _Given, path: str | None = None) -> "sk.Corpus":
+    "Tokenize `files`, with --tokenizer, or else with the tokenizer of --model."
+    from seqkit.readers.files import find_files
 
-    files, name = args["files"], args.get("tokenizer", args.get("model"))
-    if args["command"] != "build" and len(files) == 1 and Path(files[0], MANIFEST).exists():
-        corpus = sk.Corpus.open(files[0])
-        if _pick(args, _READING):
-            raise ValueError(f"{files[0]} is already tokenized: give reading options to build")
-        if name and _tokenizer(name).get_vocab() != corpus.tokenizer.get_vocab():
-            raise ValueError(
-                f"{files[0]} is already tokenized, with another vocabulary than {name}'s: "
-                f"build it again with --tokenizer {name}"
-            )
-    else:
-        for file in files:  # a typing error should not wait for the slow imports
-            find_files(file)
-        path = args["out"] if args["command"] == "build" else None
-        corpus = sk.Corpus.build(
-            files, _tokenizer(name or "amplify"), path=path, **_pick(args, _READING)
+    for file in files:  # a typing error should not wait for the slow imports
+        find_files(file)
+    tokenizer = _tokenizer(given.get("tokenizer") or given.get("model") or "amplify")
+    return sk.Corpus.build(files, tokenizer, path=path, **_pick(given, _READING))
+
+
+def _open(folder: str, given: _Given) -> "sk.Corpus":
+    "A stored corpus, unless a flag asks for what it is not."
+    corpus, name = sk.Corpus.open(folder), given.get("tokenizer", given.get("model"))
+    if _pick(given, _READING):
+        raise ValueError(f"{folder} is already tokenized: give reading options to build")
+    if name and _tokenizer(name).get_vocab() != corpus.tokenizer.get_vocab():
+        raise ValueError(
+            f"{folder} is already tokenized, with another vocabulary than {name}'s: "
+            f"build it again with --tokenizer {name}"
         )
-    return corpus.with_clusters(args["clusters"]) if "clusters" in args else corpus
+    return corpus
 
 
-def _stats(corpus: Any, args: dict[str, Any], options: dict[str, Any]) -> None:
+def _corpus(given: _Given) -> "sk.Corpus":
+    "The corpus that a command works on, from files or a store. Prints its report."
+    from seqkit.readers.files import MANIFEST
+
+    first, *others = files = given["files"]
+    stored = not others and Path(first, MANIFEST).exists()
+    corpus = _open(first, given) if stored else _read(files, given)
+    corpus = corpus.with_clusters(given["clusters"]) if "clusters" in given else corpus
+    _say(corpus.report)
+    return corpus
+
+
+def _loader_options(given: _Given) -> _Given:
+    return _pick(given, _LOADING) | {"masking": sk.Masking(**_pick(given, _MASKING))}
+
+# %% ../nbs/models/cli.ipynb #50bb2f1a
+def _build(given: _Given) -> None:
+    _say(_read(given["files"], given, given["out"]).report)
+
+
+def _stats(given: _Given) -> None:
+    options, corpus = _loader_options(given), _corpus(given)
     from seqkit.audit.stats import quick_stats
 
     extent, stats = quick_stats(sk.MLMLoader(corpus, **options))
     print(f"{extent}:", stats)
-    if "plot" in args:
-        stats.plot().savefig(args["plot"], dpi=120)
+    if "plot" in given:
+        stats.plot().savefig(given["plot"], dpi=120)
 
 
-def _train(corpus: Any, args: dict[str, Any], options: dict[str, Any]) -> None:
-    import torch
+def _pretrained(given: _Given, corpus: "sk.Corpus") -> "PreTrainedModel":
+    "The model that --model names."
     from transformers import AutoModelForMaskedLM
+
+    name = given["model"]  # without --tokenizer, the corpus already has this model's vocabulary
+    if "tokenizer" in given and _tokenizer(name).get_vocab() != corpus.tokenizer.get_vocab():
+        raise ValueError(f"{name} has another vocabulary: leave --tokenizer out")
+    model: PreTrainedModel = AutoModelForMaskedLM.from_pretrained(name)
+    return model
+
+
+def _train(given: _Given) -> None:
+    options, corpus = _loader_options(given), _corpus(given)
+    import torch
     from transformers.utils import logging
 
     logging.disable_progress_bar()
-    if "model" in args:
-        name = args["model"]  # without --tokenizer, the corpus already has this model's vocabulary
-        if "tokenizer" in args and _tokenizer(name).get_vocab() != corpus.tokenizer.get_vocab():
-            raise ValueError(f"{name} has another vocabulary: leave --tokenizer out")
-        options["model"] = AutoModelForMaskedLM.from_pretrained(name)
+    if "model" in given:
+        options["model"] = _pretrained(given, corpus)
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         if torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         torch.distributed.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
     try:
-        metrics = sk.train_mlm(corpus, **options, **_pick(args, _TRAINING)).metrics
+        metrics = sk.train_mlm(corpus, **options, **_pick(given, _OUT | _TRAINING)).metrics
     finally:
         if torch.distributed.is_initialized():
             torch.distributed.destroy_process_group()
-    losses = ", ".join(f"{name} {metrics[name]:.3f}" for name in ("masked_loss", "unigram_loss"))
-    _say(f"{losses}; saved in {args['out']}")
+    losses = f"masked_loss {metrics['masked_loss']:.3f}, unigram_loss {metrics['unigram_loss']:.3f}"
+    _say(f"{losses}; saved in {given['out']}")
+
+# %% ../nbs/models/cli.ipynb #a62ba12d
+class _Command(NamedTuple):
+    summary: str
+    run: Callable[[_Given], None]
+    flags: _Flags
+    files: str = "files, globs, folders or URLs, or a stored corpus"
 
 
-def _say(text: object) -> None:
-    if os.environ.get("RANK", "0") == "0":
-        print(text, flush=True)
+_COMMANDS = {
+    "build": _Command(
+        "tokenize files into a stored corpus",
+        _build,
+        _OUT | _TOKENIZER | _READING,
+        files="files, globs, folders or URLs",
+    ),
+    "stats": _Command(
+        "report on a corpus and audit its masks",
+        _stats,
+        _BATCHES | {"plot": _flag("save the figure", metavar="PNG")},
+    ),
+    "train": _Command(
+        "train a small masked language model",
+        _train,
+        _OUT
+        | _BATCHES
+        | {"model": _flag("a folder or hub name to train further, with its tokenizer")}
+        | _TRAINING,
+    ),
+}
+
+# %% ../nbs/models/cli.ipynb #ecc678ff
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message} (see {self.prog} --help)\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="python -m seqkit", description="Masked-language-model batches from sequences."
+    )
+    parser.add_argument("--version", action="version", version=sk.__version__)
+    parsers = parser.add_subparsers(dest="command", required=True)
+    for name, command in _COMMANDS.items():
+        add = parsers.add_parser(
+            name,
+            help=command.summary,
+            description=command.summary,
+            argument_default=argparse.SUPPRESS,
+            allow_abbrev=False,
+        ).add_argument
+        add("files", nargs="+", metavar="FILE", help=command.files)
+        for flag, how in command.flags.items():
+            add(f"--{flag.replace('_', '-')}", **how)
+    return parser
 
 
 def _main(argv: Sequence[str] | None = None) -> int:
-    args = vars(_parser().parse_args(argv))
+    given = vars(_parser().parse_args(argv))
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(
             f"warning: {message}", file=sys.stderr
         )
         try:
-            options = _pick(args, _LOADING) | {
-                "masking": sk.Masking(**_pick(args, ("rate", "span", "replace")))
-            }
-            corpus = _corpus(args)
-            _say(corpus.report)
-            if args["command"] != "build":
-                (_stats if args["command"] == "stats" else _train)(corpus, args, options)
+            _COMMANDS[given["command"]].run(given)
         except (ValueError, OSError) as error:
             print("error:", " ".join(str(error).split()), file=sys.stderr)
             return 1
