@@ -10,7 +10,7 @@ __all__ = ['EpochIndex', 'RandomMaskStrategy', 'AMPLIFYMaskedResidueDataset', 'M
 import operator
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -20,21 +20,35 @@ from ..core.checks import share, whole
 from ..tokenizers.protein import ProteinTokenizer
 from ..tokenizers.roles import roles_of
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
 # %% ../../nbs/compat/bionemo.ipynb #5ad85a76
 class EpochIndex(NamedTuple):
     "A row in a given epoch."
 
-    epoch: int
-    idx: int
+    epoch: int  # Counted from 0
+    idx: int  # The row's number in the data set
 
 
 class RandomMaskStrategy(StrEnum):
-    "Where replacements come from: `amino_acids_only` (the vocabulary's letters) or `all_tokens`."
+    'Where replacements come from: `"amino_acids_only"` (the letters) or `"all_tokens"`.'
 
     AMINO_ACIDS_ONLY = "amino_acids_only"
     ALL_TOKENS = "all_tokens"
 
-# %% ../../nbs/compat/bionemo.ipynb #4b03e393
+# %% ../../nbs/compat/bionemo.ipynb #a232f7c1
+_Index = TypeVar("_Index", contravariant=True)
+_Row = TypeVar("_Row", covariant=True)
+
+
+class Indexed(Protocol[_Index, _Row]):
+    "Anything that has a length and gives a row for an index, such as a list or a data set."
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: _Index, /) -> _Row: ...
+
+
 def _seed(seed: int | None) -> int:
     return int(np.random.default_rng().integers(2**63)) if seed is None else operator.index(seed)
 
@@ -44,14 +58,15 @@ class AMPLIFYMaskedResidueDataset(Dataset[dict[str, torch.Tensor]]):
 
     def __init__(
         self,
-        hf_dataset: Any,  # Rows with a `sequence`
-        seed: int | None = 42,  # None picks one, and keeps it as `.seed`
+        hf_dataset: Indexed[int, Mapping[str, str]],  # Rows that each have a `"sequence"`
+        seed: int | None = 42,  # Decides crops and masks; `None` picks one, kept as `.seed`
         max_seq_length: int = 512,  # Longer rows are cropped; end tokens count
         mask_prob: float = 0.15,  # The chance that a token is a target
         mask_token_prob: float = 0.8,  # The share of targets that show the mask token
         mask_random_prob: float = 0.1,  # The share that show a random token
+        # Where those random tokens come from
         random_mask_strategy: RandomMaskStrategy | str = RandomMaskStrategy.AMINO_ACIDS_ONLY,
-        tokenizer: Any = None,  # AMPLIFY's by default
+        tokenizer: "PreTrainedTokenizerBase | None" = None,  # AMPLIFY's by default
         *,
         all_windows: bool = False,  # Also draw the last window, which the original never does
     ) -> None:
@@ -114,16 +129,16 @@ def _permute(x: int, n: int, seed: int) -> int:
             return (x + seed) % n
 
 # %% ../../nbs/compat/bionemo.ipynb #a3bc7755
-class MultiEpochDatasetResampler(Dataset[Any]):
+class MultiEpochDatasetResampler(Dataset[_Row]):
     "Several epochs of an `EpochIndex` data set, indexed by integers. One epoch by default."
 
     def __init__(
         self,
-        dataset: Any,  # Takes an `EpochIndex`
+        dataset: Indexed[EpochIndex, _Row],  # A data set that takes an `EpochIndex`
         num_epochs: int | None = None,  # The length in epochs
-        num_samples: int | None = None,  # Or in samples
+        num_samples: int | None = None,  # Or the length in rows
         shuffle: bool = True,  # A new order in each epoch
-        seed: int | None = 42,  # None picks one
+        seed: int | None = 42,  # Decides the orders; `None` picks one
     ) -> None:
         if num_epochs is not None and num_samples is not None:
             raise ValueError("give num_epochs or num_samples, not both")
@@ -138,7 +153,7 @@ class MultiEpochDatasetResampler(Dataset[Any]):
     def __len__(self) -> int:
         return self.num_samples
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> _Row:
         if not 0 <= index < len(self):
             raise IndexError(f"sample {index} is outside {len(self)} samples")
         epoch, row = divmod(int(index), len(self.dataset))
@@ -148,11 +163,11 @@ class MultiEpochDatasetResampler(Dataset[Any]):
 
 # %% ../../nbs/compat/bionemo.ipynb #d67584c4
 def padding_collate_fn(
-    batch: Sequence[Mapping[str, Any]],  # Rows with the same keys
+    batch: Sequence[Mapping[str, object]],  # Rows with the same keys
     padding_values: Mapping[str, int],  # The keys to pad, and what with; others are stacked
-    min_length: int | None = None,  # Pad to at least this
-    max_length: int | None = None,  # Cut rows to this first
-) -> dict[str, Any]:
+    min_length: int | None = None,  # Pad to at least this many tokens
+    max_length: int | None = None,  # First cut each row to this many
+) -> dict[str, torch.Tensor]:
     "Pad on the right to the longest row."
     if any(row.keys() != batch[0].keys() for row in batch):
         raise ValueError("all rows of a batch must have the same keys")
@@ -170,11 +185,11 @@ def padding_collate_fn(
 
 
 def bert_padding_collate_fn(
-    batch: Sequence[Mapping[str, Any]],  # Rows of `AMPLIFYMaskedResidueDataset`
+    batch: Sequence[Mapping[str, object]],  # Rows of `AMPLIFYMaskedResidueDataset`
     padding_value: int,  # For `text`; `labels` get -100 and the others 0
-    min_length: int | None = None,  # Pad to at least this
-    max_length: int | None = None,  # Cut rows to this first
-) -> dict[str, Any]:
+    min_length: int | None = None,  # Pad to at least this many tokens
+    max_length: int | None = None,  # First cut each row to this many
+) -> dict[str, torch.Tensor]:
     "`padding_collate_fn` for BioNeMo's six fields."
     zeros = dict.fromkeys(["types", "attention_mask", "loss_mask", "is_random"], 0)
     return padding_collate_fn(

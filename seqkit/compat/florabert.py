@@ -13,7 +13,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, get_args
 
 import numpy as np
 
@@ -22,6 +22,64 @@ from ..core.kernels import Array
 
 if TYPE_CHECKING:
     from datasets import Dataset, DatasetDict
+    from transformers import BatchEncoding, PreTrainedTokenizerBase
+
+# %% ../../nbs/compat/florabert.ipynb #2e3173ed
+def _tokenize(
+    tokenizer: "PreTrainedTokenizerBase", seq_key: str | None, examples: Any
+) -> "BatchEncoding":
+    limited = tokenizer.model_max_length < 2**40
+    options = {"truncation": limited, "padding": "max_length" if limited else False}
+    if tokenizer.num_special_tokens_to_add() != 2:
+        options["return_special_tokens_mask"] = True
+    encoded: BatchEncoding = tokenizer(examples[seq_key] if seq_key else examples, **options)
+    return encoded
+
+
+class _MissingArgument(ValueError, AssertionError):
+    "The original raises `AssertionError`; seqkit's rule is `ValueError`."
+
+# %% ../../nbs/compat/florabert.ipynb #f6c68ee3
+def make_preprocess_function(
+    tokenizer: "PreTrainedTokenizerBase",  # Without a `model_max_length`, rows keep their lengths
+    seq_key: str | None = "sequence",  # The sequence column; with `None`, pass bare sequences
+) -> Callable[[Mapping[str, Sequence[str]] | Sequence[str]], "BatchEncoding"]:
+    "A function that tokenizes rows, and cuts or pads each to the tokenizer's `model_max_length`."
+    return partial(_tokenize, tokenizer, seq_key)
+
+
+def filter_empty_sequence(
+    example: Mapping[str, Sequence[int]],  # A tokenized row
+    tokenizer: "PreTrainedTokenizerBase | None" = None,  # Tells how many end tokens a row has
+) -> bool:
+    """Whether the row has any token besides its end tokens.
+
+    Without `tokenizer` it reads the `special_tokens_mask` that `make_preprocess_function` adds for
+    tokenizers that do not have two end tokens, and otherwise assumes two."""
+    attended = int(sum(example["attention_mask"]))
+    if tokenizer is not None:
+        return bool(attended > tokenizer.num_special_tokens_to_add())
+    if "special_tokens_mask" in example:
+        return not all(example["special_tokens_mask"])
+    return attended > 2
+
+# %% ../../nbs/compat/florabert.ipynb #e5ed5ec8
+def load_data_collator(
+    model_type: str,  # `"language-model"` masks; any other name stacks rows as they are
+    tokenizer: "PreTrainedTokenizerBase | None" = None,  # Needed for `"language-model"`
+    mlm_prob: float | None = None,  # The share of tokens to mask; needed for `"language-model"`
+) -> Callable[..., dict[str, Any]]:
+    "transformers' collator for that kind of model. A misspelling of the masking one is refused."
+    from transformers import DataCollatorForLanguageModeling, default_data_collator
+
+    if model_type == "language-model":
+        if tokenizer is None or mlm_prob is None:
+            raise _MissingArgument("a language-model collator needs both tokenizer and mlm_prob")
+        return DataCollatorForLanguageModeling(tokenizer, mlm_probability=mlm_prob)
+    name = re.sub("[^a-z]", "", model_type.lower())
+    if name in ("lm", "mlm") or difflib.get_close_matches(name, ["languagemodel"], cutoff=0.75):
+        raise ValueError(f"{model_type!r} would get no masking: did you mean 'language-model'?")
+    return default_data_collator
 
 # %% ../../nbs/compat/florabert.ipynb #0eb6add7
 TISSUES = (
@@ -36,98 +94,56 @@ TISSUES = (
     "leaf tip",
 )
 
-# %% ../../nbs/compat/florabert.ipynb #3a454599
-def _tokenize(tokenizer: Any, seq_key: str | None, examples: Any) -> Any:
-    limited = tokenizer.model_max_length < 2**40
-    sequences = examples[seq_key] if seq_key else examples
-    mark = (
-        {} if tokenizer.num_special_tokens_to_add() == 2 else {"return_special_tokens_mask": True}
-    )
-    return tokenizer(
-        sequences, truncation=limited, padding="max_length" if limited else False, **mark
-    )
-
-# %% ../../nbs/compat/florabert.ipynb #f6c68ee3
-def make_preprocess_function(
-    tokenizer: Any,  # Without a `model_max_length`, rows keep their own lengths
-    seq_key: str | None = "sequence",  # If false, the function takes the sequences themselves
-) -> Callable[[Any], Any]:
-    "A batch function that truncates and pads to the tokenizer's `model_max_length`."
-    return partial(_tokenize, tokenizer, seq_key)
+# %% ../../nbs/compat/florabert.ipynb #ba45408f
+_Files = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+_Buckets = Sequence[Sequence[int]] | None
 
 
-def filter_empty_sequence(
-    example: Mapping[str, Any],  # A tokenized row
-    tokenizer: Any = None,  # Tells how many end tokens a row has
-) -> bool:
-    """Whether the row has any token besides its end tokens.
-
-    Without `tokenizer` it reads the `special_tokens_mask` that `make_preprocess_function` adds for
-    tokenizers that do not have two end tokens, and otherwise assumes two."""
-    attended = int(sum(example["attention_mask"]))
-    if tokenizer is not None:
-        return bool(attended > tokenizer.num_special_tokens_to_add())
-    if "special_tokens_mask" in example:
-        return not all(example["special_tokens_mask"])
-    return attended > 2
-
-
-def load_data_collator(
-    model_type: str,  # "language-model" masks; any other name stacks rows as they are
-    tokenizer: Any = None,  # Needed for "language-model"
-    mlm_prob: float | None = None,  # The same
-) -> Any:
-    "transformers' collator for that kind of model. A near miss of the name is refused."
-    from transformers import DataCollatorForLanguageModeling, default_data_collator
-
-    if model_type == "language-model":
-        if tokenizer is None or mlm_prob is None:
-            raise _MissingArgument("a language-model collator needs both tokenizer and mlm_prob")
-        return DataCollatorForLanguageModeling(tokenizer, mlm_probability=mlm_prob)
-    name = re.sub("[^a-z]", "", model_type.lower())
-    if name in ("lm", "mlm") or difflib.get_close_matches(name, ["languagemodel"], cutoff=0.75):
-        raise ValueError(f"{model_type!r} would get no masking: did you mean 'language-model'?")
-    return default_data_collator
-
-# %% ../../nbs/compat/florabert.ipynb #6f53a578
-class _MissingArgument(ValueError, AssertionError):
-    "The original raises `AssertionError`; seqkit's rule is `ValueError`."
-
-
-def _read(files: Any, file_type: str, seq_key: str, options: dict[str, Any]) -> "Dataset":
+def _read(files: _Files, file_type: str, seq_key: str, options: dict[str, Any]) -> "Dataset":
     "One split. Its sequences stay text, whatever they spell."
     from datasets import load_dataset
 
-    files = [os.fspath(file) for file in (files if isinstance(files, list | tuple) else [files])]
+    paths = [os.fspath(f) for f in ([files] if isinstance(files, str | os.PathLike) else files)]
     if file_type == "csv":
         converters = {seq_key: str, **options.get("converters", {})}
         options = {"keep_default_na": False} | options | {"converters": converters}
     elif file_type == "text":
         options = {"encoding": "utf-8-sig"} | options
-    split = load_dataset(file_type, data_files=files, split="train", **options)
+    split = load_dataset(file_type, data_files=paths, split="train", **options)
     if seq_key not in split.column_names:
         raise ValueError(
-            f"{files[0]} has no column {seq_key!r}, only {split.column_names}: "
+            f"{paths[0]} has no column {seq_key!r}, only {split.column_names}: "
             "check seq_key and delimiter"
         )
     return split
 
 
-def _with_column(split: "Dataset", name: str, values: list[Any]) -> "Dataset":
+def _thin(
+    split: "Dataset", name: str, seq_key: str, min_seq_len: int | None, nshards: int | None
+) -> "Dataset":
+    "The first shard of the rows that are long enough."
+    if min_seq_len:
+        long_enough = [i for i, text in enumerate(split[seq_key]) if len(text) >= min_seq_len]
+        split = split.select(long_enough)
+    if not len(split):
+        reason = f" of min_seq_len={min_seq_len}" if min_seq_len else ""
+        raise ValueError(f"the {name} split has no rows{reason}")
+    if nshards is None:
+        return split
+    return split.shard(min(whole("nshards", nshards, 1), len(split)), 0, contiguous=True)
+
+
+def _with_column(split: "Dataset", name: str, values: Sequence[object]) -> "Dataset":
     split = split.remove_columns(name) if name in split.column_names else split
     return split.add_column(name, values)
 
-
+# %% ../../nbs/compat/florabert.ipynb #fb19fa68
 def _mutate(
-    split: "Dataset",
-    seq_key: str,
-    k: int,
-    buckets: Sequence[Sequence[int]] | None,
-    draws: random.Random,
+    split: "Dataset", seq_key: str, k: int, buckets: _Buckets, draws: random.Random
 ) -> "Dataset":
     "Overwrite one k-mer in each row."
     kmers = ["".join(bases) for bases in product("ATGC", repeat=k)]
-    columns: dict[str, list[Any]] = {seq_key: [], "index": [], "kmer_from": [], "kmer_to": []}
+    mutants = []
     for row, text in enumerate(split[seq_key]):
         if len(text) < k:
             raise ValueError(
@@ -135,31 +151,34 @@ def _mutate(
             )
         start, end = 0, min(1000, len(text))
         if buckets:
-            fitting = [bucket for bucket in buckets if bucket[1] <= len(text)]
+            fitting = [(start, end) for start, end in buckets if end <= len(text)]
             start, end = draws.choice(fitting or [(0, len(text))])
-        at = draws.randint(start, end - k)
-        new = draws.choice(kmers)
-        for column, value in zip(
-            columns.values(),
-            (text[:at] + new + text[at + k :], at, text[at : at + k], new),
-            strict=True,
-        ):
-            column.append(value)
-    for name, values in columns.items():
-        split = _with_column(split, name, values)
+        at, new = draws.randint(start, end - k), draws.choice(kmers)
+        changed, old = text[:at] + new + text[at + k :], text[at : at + k]
+        mutants.append({seq_key: changed, "index": at, "kmer_from": old, "kmer_to": new})
+    for name in mutants[0]:
+        split = _with_column(split, name, [mutant[name] for mutant in mutants])
     return split
 
 
-def _labels(split: "Dataset", name: str, tissues: Any) -> Array:
+def _encode(
+    split: "Dataset", tokenizer: "PreTrainedTokenizerBase", seq_key: str, workers: int | None
+) -> "Dataset":
+    workers = workers or min(os.cpu_count() or 1, len(split) // 10_000)
+    tokenize = make_preprocess_function(tokenizer, seq_key)
+    return split.map(tokenize, batched=True, num_proc=workers if workers > 1 else None)
+
+# %% ../../nbs/compat/florabert.ipynb #d11b63bd
+_Tissues = int | str | Sequence[int | str] | None
+
+
+def _labels(split: "Dataset", name: str, tissues: _Tissues) -> Array:
     "The labels as floats, a line for each row."
     rows = []
     for row, cell in enumerate(split["labels"]):
+        is_text = isinstance(cell, str)
         try:
-            values = (
-                re.findall(r"[^\s,;()[\]]+", cell)
-                if isinstance(cell, str)
-                else np.atleast_1d(cell).tolist()
-            )
+            values = re.findall(r"[^\s,;()[\]]+", cell) if is_text else np.atleast_1d(cell).tolist()
             rows.append([float(value) for value in values])
         except (TypeError, ValueError):
             rows.append([])
@@ -170,131 +189,147 @@ def _labels(split: "Dataset", name: str, tissues: Any) -> Array:
     labels = np.array(rows)
     if tissues is None:
         return labels
-    picks = [tissues] if np.ndim(tissues) == 0 else list(tissues)
+    picks, count = np.atleast_1d(np.array(tissues, object)).tolist(), labels.shape[1]
     for pick in picks:
-        one_of(
-            "tissue_subset",
-            pick,
-            [*TISSUES[: labels.shape[1]], *range(-labels.shape[1], labels.shape[1])],
-        )
+        one_of("tissue_subset", pick, [*TISSUES[:count], *range(-count, count)])
     return labels[:, [TISSUES.index(pick) if isinstance(pick, str) else pick for pick in picks]]
 
+# %% ../../nbs/compat/florabert.ipynb #99583515
+_Transformation = Literal["log", "boxcox", "custom"]
 
-def _transform(
-    labels: dict[str, Array], how: str, offset: float, preprocessor: Any
-) -> dict[str, Array]:
-    if how == "custom":
-        return {
-            name: np.asarray(preprocessor.transform(values), float)
-            for name, values in labels.items()
-        }
-    labels = {name: values + offset for name, values in labels.items()}
+
+class Preprocessor(Protocol):
+    "Such as a fitted scaler of scikit-learn's."
+
+    def transform(self, labels: Array, /) -> Array: ...
+
+
+class _LabelRules(NamedTuple):
+    tissues: _Tissues
+    threshold: float | None
+    discretize: bool
+    transformation: _Transformation | None
+    offset: float
+    preprocessor: Preprocessor | None
+
+    def check(self) -> None:
+        one_of("transformation", self.transformation, [None, *get_args(_Transformation)])
+        if (self.transformation == "custom") != (self.preprocessor is not None):
+            raise ValueError("transformation='custom' and preprocessor go together")
+        if self.discretize and self.threshold is None:
+            raise ValueError("discretize needs a threshold")
+
+    def select(self, split: "Dataset", name: str) -> tuple["Dataset", Array | None]:
+        "The rows that the threshold keeps, and their labels if the split has any."
+        if "labels" not in split.column_names or not len(split):
+            asked = self.transformation or self.threshold is not None or self.tissues is not None
+            if name == "train" and asked:
+                raise ValueError(
+                    "transformation, threshold and tissue_subset need a column called labels"
+                )
+            return split, None
+        values = _labels(split, name, self.tissues)
+        if self.discretize and self.threshold is not None:
+            return split, (values >= self.threshold).astype(int)
+        if not self.threshold:
+            return split, values
+        keep = (values >= self.threshold).any(1)
+        return split.select(np.flatnonzero(keep)), values[keep]
+
+# %% ../../nbs/compat/florabert.ipynb #20b02380
+def _transform(labels: dict[str, Array], rules: _LabelRules) -> dict[str, Array]:
+    "Every split's labels, since Box-Cox is fitted on one and applied to all."
+    if rules.discretize or not rules.transformation:
+        return labels
+    if rules.preprocessor is not None:
+        custom = rules.preprocessor.transform
+        return {name: np.asarray(custom(values), float) for name, values in labels.items()}
+    labels = {name: values + rules.offset for name, values in labels.items()}
     if any((values <= 0).any() for values in labels.values()):
         raise ValueError(
-            f"transformation={how!r} needs every label + log_offset above 0: raise log_offset"
+            f"transformation={rules.transformation!r} needs every label + log_offset above 0: "
+            "raise log_offset"
         )
-    if how == "log":
+    if rules.transformation == "log":
         return {name: np.log(values) for name, values in labels.items()}
     from scipy import special, stats
 
     powers = [stats.boxcox(column)[1] for column in labels["train"].T]
     return {name: special.boxcox(values, powers) for name, values in labels.items()}
 
-# %% ../../nbs/compat/florabert.ipynb #7d166cdf
+
+def _labelled(splits: dict[str, "Dataset"], rules: _LabelRules) -> dict[str, "Dataset"]:
+    "The splits with the rules applied."
+    kept, labels = {}, {}
+    for name, split in splits.items():
+        kept[name], values = rules.select(split, name)
+        if not len(kept[name]):
+            raise ValueError(f"filter_empty or threshold left no row in the {name} split")
+        if values is not None:
+            labels[name] = values
+    for name, values in _transform(labels, rules).items():
+        kept[name] = _with_column(kept[name], "labels", values.tolist())
+    return kept
+
+
+def _shuffled(split: "Dataset") -> "Dataset":
+    return split.select(np.random.default_rng(766).permutation(len(split)))  # the original's order
+
+# %% ../../nbs/compat/florabert.ipynb #ded7f1c7
 def load_datasets(
-    tokenizer: Any,  # Any transformers tokenizer
-    train_data: Any,  # A file, or a list of files
-    eval_data: Any = None,  # The same
-    test_data: Any = None,  # The same
-    file_type: str = "csv",  # A builder of `datasets.load_dataset`, such as "text" or "json"
-    delimiter: str = "\t",  # For "csv"
-    seq_key: str = "sequence",  # The sequence column; "text" in a text file
+    tokenizer: "PreTrainedTokenizerBase",  # Any transformers tokenizer
+    train_data: _Files,  # The training file, or a list of files
+    eval_data: _Files | None = None,  # The validation files
+    test_data: _Files | None = None,  # The test files
+    file_type: str = "csv",  # A builder of `datasets.load_dataset`, such as `"text"` or `"json"`
+    delimiter: str = "\t",  # What separates the columns of a `"csv"` file
+    seq_key: str = "sequence",  # The sequence column; a text file's is called `"text"`
     shuffle: bool = True,  # Put each split in the original's fixed random order
     filter_empty: bool = False,  # Drop rows with nothing but end tokens
-    # Processes that tokenize; by default one for each CPU and 10,000 rows
+    # Processes that tokenize; by default one for each 10,000 rows, up to the number of CPUs
     n_workers: int | None = None,
     *,
     min_seq_len: int | None = None,  # Drop shorter sequences
-    nshards: int | None = None,  # Keep the first of this many shards of each split
-    # Overwrite one k-mer in each row; adds `index`, `kmer_from` and `kmer_to`
+    nshards: int | None = None,  # Cut each split into this many parts, and keep the first
+    # Overwrite this many adjacent bases in each row; adds `index`, `kmer_from` and `kmer_to`
     kmer: int | None = None,
-    # The (start, end) ranges in which it may lie
-    position_buckets: Sequence[Sequence[int]] | None = None,
-    random_seed: int | None = None,  # For those draws; each split starts from it
-    tissue_subset: Any = None,  # The labels to keep: an index, a name in `TISSUES`, or a list
+    position_buckets: _Buckets = None,  # The (start, end) ranges in which those bases may lie
+    random_seed: int | None = None,  # For those mutations; each split starts from it
+    tissue_subset: _Tissues = None,  # The labels to keep: an index, a name in `TISSUES`, or a list
     threshold: float | None = None,  # Drop rows whose labels are all below it
-    discretize: bool = False,  # Only make each label 1 from `threshold` up, and else 0
-    # "log", "boxcox" (fitted to each label on the training split) or "custom"
-    transformation: str | None = None,
-    log_offset: float | None = 1,  # Added before "log" and "boxcox"; None is 0
-    preprocessor: Any = None,  # For "custom": its `transform` gets the rows x labels array
-    **kwargs: Any,  # For `datasets.load_dataset`
+    discretize: bool = False,  # Keep every row, and make each label 1 from `threshold` up, else 0
+    # Applied to the labels; `"boxcox"` is fitted to each tissue on the training split
+    transformation: _Transformation | None = None,
+    log_offset: float | None = 1,  # Added before `"log"` and `"boxcox"`; `None` is 0
+    # For `"custom"`: its `transform` gets an array with a line for each row
+    preprocessor: Preprocessor | None = None,
+    **kwargs: Any,  # Passed on to `datasets.load_dataset`
 ) -> "DatasetDict":
     "Tokenized `train`, `eval` and `test` splits. Any `labels` become lists of numbers."
     from datasets import DatasetDict
 
-    one_of("transformation", transformation, [None, "log", "boxcox", "custom"])
-    if (transformation == "custom") != (preprocessor is not None):
-        raise ValueError("transformation='custom' and preprocessor go together")
-    if discretize and threshold is None:
-        raise ValueError("discretize needs a threshold")
+    rules = _LabelRules(
+        tissue_subset, threshold, discretize, transformation, log_offset or 0, preprocessor
+    )
+    rules.check()
     if position_buckets and (
         not kmer or any(start < 0 or end - start < kmer for start, end in position_buckets)
     ):
         raise ValueError("position_buckets needs kmer, and each bucket must have room for one")
     seq_key = "text" if file_type == "text" else seq_key
     options = {"delimiter": delimiter, **kwargs} if file_type == "csv" else kwargs
-    splits, labels = {}, {}
+    splits = {}
     for name, files in {"train": train_data, "eval": eval_data, "test": test_data}.items():
         if files is None:
             continue
         split = _read(files, file_type, seq_key, options)
-        if min_seq_len:
-            split = split.select(
-                [i for i, text in enumerate(split[seq_key]) if len(text) >= min_seq_len]
-            )
-        if nshards is not None and len(split):
-            split = split.shard(min(whole("nshards", nshards, 1), len(split)), 0, contiguous=True)
-        if not len(split):
-            raise ValueError(
-                f"the {name} split has no rows"
-                + f" of min_seq_len={min_seq_len}" * bool(min_seq_len)
-            )
+        split = _thin(split, name, seq_key, min_seq_len, nshards)
         if kmer is not None:
-            split = _mutate(
-                split, seq_key, whole("kmer", kmer, 1), position_buckets, random.Random(random_seed)
-            )
-        workers = n_workers or min(os.cpu_count() or 1, len(split) // 10_000)
-        split = split.map(
-            make_preprocess_function(tokenizer, seq_key),
-            batched=True,
-            num_proc=workers if workers > 1 else None,
-        )
+            draws = random.Random(random_seed)
+            split = _mutate(split, seq_key, whole("kmer", kmer, 1), position_buckets, draws)
+        split = _encode(split, tokenizer, seq_key, n_workers)
         if filter_empty:
             split = split.filter(partial(filter_empty_sequence, tokenizer=tokenizer))
-        if "labels" in split.column_names and len(split):
-            labels[name] = values = _labels(split, name, tissue_subset)
-            if discretize:
-                labels[name] = (values >= threshold).astype(int)
-            elif threshold:
-                keep = (values >= threshold).any(1)
-                split, labels[name] = split.select(np.flatnonzero(keep)), values[keep]
-        elif name == "train" and (
-            transformation or threshold is not None or tissue_subset is not None
-        ):
-            raise ValueError(
-                "transformation, threshold and tissue_subset need a column called labels"
-            )
-        if not len(split):
-            raise ValueError(f"filter_empty or threshold left no row in the {name} split")
         splits[name] = split
-    if transformation and not discretize:
-        labels = _transform(labels, transformation, log_offset or 0, preprocessor)
-    for name, values in labels.items():
-        splits[name] = _with_column(splits[name], "labels", values.tolist())
-    if shuffle:
-        splits = {
-            name: s.select(np.random.default_rng(766).permutation(len(s)))
-            for name, s in splits.items()
-        }
-    return DatasetDict(splits)
+    splits = _labelled(splits, rules)
+    return DatasetDict({name: _shuffled(s) for name, s in splits.items()} if shuffle else splits)
