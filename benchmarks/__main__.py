@@ -1,68 +1,69 @@
-"Run every CPU benchmark, and write the table and chart that the docs show."
+"Run the CPU benchmarks. Each section writes the file of results that the benchmark's page shows."
 
+import argparse
 import os
 import platform
 import re
-import sys
-import tempfile
+from collections.abc import Callable, Iterable
 from importlib.metadata import version
-from itertools import chain
 from pathlib import Path
 
 import torch
-from matplotlib.figure import Figure
+from datasets import Dataset
 
 import seqkit as sk
-from benchmarks import batches, storage, training
-from benchmarks.common import Result
-
-OUT = Path(__file__).parents[1] / "nbs/guides/results"
+from benchmarks import batches, storage, tokenizing, training
+from benchmarks.common import RESULTS, Result
 
 
-def draw(speed: dict[str, float]) -> None:
-    figure = Figure((7.5, 3.8), layout="constrained")
-    axis, names = figure.subplots(), sorted(speed, key=speed.__getitem__)
-    colours = ["#0072B2" if name.startswith("MLM") else "#999999" for name in names]
-    bars = axis.barh(names, [speed[name] for name in names], color=colours, log=True)
-    axis.bar_label(bars, fmt="{:,.3g}", padding=3)
-    axis.set(xlabel="million real tokens a second, one core", xlim=(0.1, 3 * max(speed.values())))
-    figure.savefig(OUT / "speed.png", dpi=140)
+def texts(proteins: Dataset) -> list[str]:
+    return list(proteins["sequence"])
 
 
-def table_line(result: Result) -> str:
-    target = result.target + {None: "", True: ": met", False: ": **missed**"}[result.met]
-    return f"| {result.what} | {result.measured} | {result.compared} | {target} |"
+# A section that draws a chart saves it beside its results, as NAME.png.
+SECTIONS: dict[str, Callable[[Dataset], Iterable[Result]]] = {
+    "batches": lambda proteins: batches.speed_results(texts(proteins)),
+    "schemes": lambda proteins: batches.scheme_results(texts(proteins)),
+    "tokenizers": lambda proteins: tokenizing.tokenizer_results(texts(proteins)),
+    "storage": storage.storage_results,
+    "training": lambda proteins: training.training_results(texts(proteins), torch.device("cpu")),
+}
 
 
-def main(files: list[str]) -> None:
-    torch.set_num_threads(1)
-    table = sk.read_sequences(files or sk.sample_path("proteins"))
-    texts = list(table["sequence"])
-    speed = batches.speeds(texts)
-    lines = ["| Path | Measured | Compared | Target |", "| ---- | --- | --- | --- |"]
-    with tempfile.TemporaryDirectory() as folder:
-        for result in chain(
-            batches.speed_results(speed),
-            batches.scheme_results(texts),
-            batches.tokenizer_results(texts),
-            storage.build_results(table, Path(folder)),
-            storage.scale_results(table, Path(folder)),
-            training.training_results(texts, torch.device("cpu")),
-            [storage.import_result()],
-        ):
-            lines.append(table_line(result))
-            print(lines[-1], flush=True)
+def setting(proteins: Dataset) -> str:
+    "The input, the machine and the versions."
     named = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     processor = named[0] if named else platform.machine()
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "numba"))
-    setting = (
-        f"Measured on {len(texts):,} proteins of {sum(map(len, texts)) / len(texts):.0f} residues "
-        f"on average, on one of {os.cpu_count()} cores ({processor}), "
+    mean = sum(map(len, texts(proteins))) / len(proteins)
+    return (
+        f"Measured on {len(proteins):,} proteins of {mean:.0f} residues on average, "
+        f"on one of {os.cpu_count()} cores ({processor}), "
         f"with Python {platform.python_version()}, {versions}."
     )
-    OUT.mkdir(exist_ok=True)
-    (OUT / "table.md").write_text("\n".join([setting, "", *lines, ""]), "utf-8")
-    draw(speed)
 
 
-main(sys.argv[1:])
+def run(section: str, proteins: Dataset) -> None:
+    lines = ["| What | Measured | Compared |", "| ---- | --- | --- |"]
+    for result in SECTIONS[section](proteins):
+        lines.append(f"| {result.what} | {result.measured} | {result.compared} |")
+        print(lines[-1], flush=True)
+    if (RESULTS / f"{section}.png").exists():
+        # The path starts at the page that includes this file.
+        lines[:0] = [f'![](results/{section}.png){{fig-alt="A chart of the results below."}}', ""]
+    (RESULTS / f"{section}.md").write_text("\n".join([*lines, "", setting(proteins), ""]), "utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("fasta", nargs="*", help="proteins to measure on; by default the sample")
+    parser.add_argument("--only", action="append", choices=SECTIONS, help="a section; repeatable")
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    proteins = sk.read_sequences(options.fasta or sk.sample_path("proteins"))
+    for section in options.only or SECTIONS:
+        run(section, proteins)
+
+
+if __name__ == "__main__":
+    main()

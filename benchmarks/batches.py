@@ -1,4 +1,4 @@
-"Making batches on one core: the loader, the collator, the schemes and the tokenizers."
+"Making batches on one core: the loader, the collator and the schemes."
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 from datasets import Dataset
+from matplotlib.figure import Figure
 from torch.nn.utils.rnn import pad_sequence
 from transformers import DataCollatorForLanguageModeling
 
 import seqkit as sk
-from benchmarks.common import Batch, Result, drain, peer_tokenizers, seconds, stock_collate
+from benchmarks.common import RESULTS, Batch, Result, drain, peer_tokenizers, seconds, stock_collate
 
 ROWS, LENGTH = 64, 1024
 PADDED, FLOOR = "MLMLoader, padded", "floor: fill three int64 arrays"
@@ -72,20 +73,30 @@ def speeds(texts: list[str]) -> dict[str, float]:
     }
 
 
-def speed_results(speed: dict[str, float]) -> Iterator[Result]:
+def draw(speed: dict[str, float]) -> None:
+    figure = Figure((7.5, 3.8), layout="constrained")
+    axis, names = figure.subplots(), sorted(speed, key=speed.__getitem__)
+    colours = ["#0072B2" if name.startswith("MLM") else "#999999" for name in names]
+    bars = axis.barh(names, [speed[name] for name in names], color=colours, log=True)
+    axis.bar_label(bars, fmt="{:,.3g}", padding=3)
+    axis.set(xlabel="million real tokens a second, one core", xlim=(0.1, 3 * max(speed.values())))
+    figure.savefig(RESULTS / "batches.png", dpi=140)
+
+
+def speed_results(texts: list[str]) -> Iterator[Result]:
+    speed = speeds(texts)
+    draw(speed)
     for name, value in speed.items():
-        line = partial(Result, name, f"{value:,.3g} M tokens/s")
+        compared = ""
         if name == PADDED:
             share, times = value / speed[FLOOR], value / speed[TUNED]
-            yield line(f"{share:.0%} of the floor", "50%; aim 80%", share >= 0.5)
-            yield Result("", "", f"{times:.0f} x tuned PyTorch", "20 x", times >= 20)
+            compared = f"{times:.0f} x tuned PyTorch; {share:.0%} of the floor"
         elif name.startswith("MLMLoader"):
-            yield line(f"{value / speed[PADDED]:.2f} x padded", "1 x", value >= speed[PADDED])
+            compared = f"{value / speed[PADDED]:.2f} x padded"
         elif name.startswith("MLMCollator"):
             times = value / speed["Rust tokenizer and torch_mask_tokens"]
-            yield line(f"{times:.0f} x Rust and torch_mask_tokens", "50 x", times >= 50)
-        else:
-            yield line()
+            compared = f"{times:.0f} x Rust and torch_mask_tokens"
+        yield Result(name, f"{value:,.3g} M tokens/s", compared)
 
 
 def scheme_results(texts: list[str]) -> Iterator[Result]:
@@ -112,33 +123,4 @@ def scheme_results(texts: list[str]) -> Iterator[Result]:
         for name, taken in list(times.items())[1:]:
             speed = (corpus.lengths.sum() if "windows" in name else cropped) / taken
             share = speed / (cropped / times["plain"])
-            yield Result(
-                f"`{name}`",
-                f"{speed / 1e6:.0f} M tokens/s",
-                f"{share:.0%} of plain",
-                "33%",
-                share >= 1 / 3,
-            )
-
-
-def tokenizer_results(texts: list[str]) -> Iterator[Result]:
-    "`tokenizer(batch, padding=True, return_tensors='pt')`, against Rust on the same strings."
-    rust = peer_tokenizers()[1]
-    genes = [
-        gene for gene in sk.read_sequences(sk.sample_path("cds"))["sequence"] if len(gene) % 3 == 0
-    ]
-    for tokenizer in (sk.ProteinTokenizer.esm2(), sk.FM4BioTokenizer(), sk.CodonTokenizer()):
-        rows = (genes if isinstance(tokenizer, sk.CodonTokenizer) else texts)[:640]
-        options = {"padding": True, "return_tensors": "pt", "verbose": False}
-        calls = {"ours": tokenizer, "rust": rust}
-        times = seconds(
-            {k: each(partial(call, **options), in_batches(rows)) for k, call in calls.items()}, 5
-        )
-        speed, ratio = sum(map(len, rows)) / times["ours"] / 1e6, times["rust"] / times["ours"]
-        yield Result(
-            type(tokenizer).__name__,
-            f"{speed:.0f} M letters/s",
-            f"{ratio:.0f} x Rust",
-            "10 x",
-            ratio >= 10,
-        )
+            yield Result(f"`{name}`", f"{speed / 1e6:.0f} M tokens/s", f"{share:.0%} of plain")

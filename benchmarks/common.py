@@ -11,6 +11,7 @@ from transformers import AutoTokenizer, DataCollatorForLanguageModeling, EsmToke
 
 import seqkit as sk
 
+RESULTS = Path(__file__).parents[1] / "nbs/guides/results"
 Batch = dict[str, Any]
 Collate = Callable[[list[str]], Batch]
 
@@ -21,8 +22,6 @@ class Result(NamedTuple):
     what: str
     measured: str
     compared: str = ""
-    target: str = ""
-    met: bool | None = None
 
 
 def seconds(jobs: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:

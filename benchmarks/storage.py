@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
@@ -60,13 +61,7 @@ def build_results(table: Dataset, folder: Path) -> Iterator[Result]:
         times = seconds({"parse": parse, "build": build, "clear": clear}, 5)
         ratio, speed = times["build"] / times["parse"], size / times["build"] / 1e6
         compared = f"{ratio:.1f} x SimpleFastaParser's time"
-        yield Result(
-            f"FASTA, {name}, to a stored corpus",
-            f"{speed:.0f} MB/s",
-            compared,
-            "at most 3 x",
-            ratio <= 3,
-        )
+        yield Result(f"FASTA, {name}, to a stored corpus", f"{speed:.0f} MB/s", compared)
     runs = []
     for factor in (1, 10):
         runs.append(probe("build", write_copies(source, text, factor * size // len(text)), store))
@@ -78,15 +73,9 @@ def build_results(table: Dataset, folder: Path) -> Iterator[Result]:
         "Build time, 0.2 GB and 2 GB",
         f"{small['seconds']:.1f} s, {large['seconds']:.1f} s",
         f"{ratio:.1f} x",
-        "linear: under 12 x",
-        ratio < 12,
     )
     yield Result(
-        "Peak memory, the same",
-        f"{small['MB']:.0f} MB, {large['MB']:.0f} MB",
-        f"{growth:+.0f} MB",
-        "under 150 MB",
-        growth < 150,
+        "Peak memory, the same", f"{small['MB']:.0f} MB, {large['MB']:.0f} MB", f"{growth:+.0f} MB"
     )
 
 
@@ -104,30 +93,27 @@ def scale_results(table: Dataset, folder: Path) -> Iterator[Result]:
     speed = stored.lengths.clip(max=1024).sum() / times["stored"]
     share = times["memory"] / times["stored"]
     name = f"MLMLoader, 1 M rows in {len(list(folder.glob('1M/*.arrow')))} shards, warm"
-    yield Result(
-        name, f"{speed / 1e6:.0f} M tokens/s", f"{share:.0%} of in memory", "70%", share >= 0.7
-    )
+    yield Result(name, f"{speed / 1e6:.0f} M tokens/s", f"{share:.0%} of in memory")
     sk.Corpus.build([source] * 10, tokenizer, path=folder / "10M", progress=False)
     small, large = (probe("first_batch", folder / name) for name in ("1M", "10M"))
     measured = f"{small['seconds']:.2f} s, {large['seconds']:.2f} s"
     growth = large["MB"] - small["MB"]
-    yield Result(
-        "Open to first batch, 1 M and 10 M rows",
-        measured,
-        "",
-        "under 2 s",
-        max(small["seconds"], large["seconds"]) < 2,
-    )
+    yield Result("Open to first batch, 1 M and 10 M rows", measured)
     yield Result(
         "A rank's private memory, the same",
         f"{small['MB']:.0f} MB, {large['MB']:.0f} MB",
         f"{growth:+.0f} MB",
-        "under 50 MB",
-        growth < 50,
     )
 
 
 def import_result() -> Result:
     code = "import time; t = time.perf_counter(); import seqkit; print(time.perf_counter() - t)"
     taken = median(float(python("-c", code)) for _ in range(5))
-    return Result("`import seqkit`", f"{1000 * taken:.1f} ms", "", "under 100 ms", taken < 0.1)
+    return Result("`import seqkit`", f"{1000 * taken:.1f} ms")
+
+
+def storage_results(table: Dataset) -> Iterator[Result]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield from build_results(table, Path(folder))
+        yield from scale_results(table, Path(folder))
+    yield import_result()
