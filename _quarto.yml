@@ -19,7 +19,7 @@ website:
   sidebar:
     style: docked
     search: true
-    collapse-level: 1
+    collapse-level: 2
     contents:
       - {text: Start here, href: index.ipynb}
       - section: Tutorials

@@ -1,4 +1,4 @@
-"The repository itself: the export, the layers, the README and the wheel."
+"The repository itself: the export, the layers, the sidebar, the README and the wheel."
 
 import ast
 import json
@@ -8,8 +8,10 @@ import subprocess
 import sys
 import zipfile
 from importlib.util import resolve_name
+from itertools import groupby
 from pathlib import Path
 
+import yaml
 from helpers import ROOT, python
 
 import seqkit as sk
@@ -68,10 +70,37 @@ def notebooks():
     return {path: json.loads(path.read_bytes())["cells"] for path in paths}
 
 
-def test_a_title_cell_holds_no_prose():
-    "nbdev keeps that cell's title and description, and drops the rest from the site."
+def sidebar(contents, section=""):
+    "Each page in order, with the title of the section that it lies in."
+    for item in contents:
+        if isinstance(item, dict) and "section" in item:
+            yield from sidebar(item["contents"], item["section"])
+        else:
+            yield Path(item if isinstance(item, str) else item["href"]), section
+
+
+def test_the_sidebar_the_notebooks_and_the_package_have_the_same_folders():
+    site = yaml.safe_load((ROOT / "_quarto.yml").read_bytes())["website"]
+    listed = list(sidebar(site["sidebar"]["contents"]))
+    pages = [page for page, _ in listed]
+    assert sorted(pages) == sorted(path.relative_to(ROOT / "nbs") for path in notebooks())
+    places = [place for place, _ in groupby(page.parts[0] for page in pages)]
+    opening = ["index.ipynb", "walkthrough.ipynb", "tutorials", "api.ipynb"]
+    assert places == [*opening, *LAYERS, "guides"]
+    assert all(title.lower().startswith(page.parent.name) for page, title in listed)
+    assert [page for page in pages if page.parent.name == "models"][-1].stem == "train"
+    assert {path.parts[0] for path in modules(ROOT / "seqkit") if path.parts[1:]} == set(LAYERS)
+
+
+def test_a_notebook_exports_to_the_module_of_its_own_name_and_folder():
+    exceptions = {"api": "__init__", "models.cli": "__main__"}
     for path, cells in notebooks().items():
-        assert re.fullmatch(r"# .+\n\n> .+", "".join(cells[0]["source"])), path
+        name = ".".join(path.relative_to(ROOT / "nbs").with_suffix("").parts)
+        if path.stem == path.parent.name:
+            name = f"{path.stem}.__init__"
+        source = "\n".join("".join(cell["source"]) for cell in cells)
+        exported = re.findall(r"^#\| default_exp (\S+)", source, re.M)
+        assert exported in ([], [exceptions.get(name, name)]), path
 
 
 def test_stored_outputs_hold_no_warning_or_error():

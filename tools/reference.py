@@ -6,7 +6,6 @@ import ast
 import io
 import json
 import re
-import textwrap
 import tokenize
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -134,7 +133,6 @@ def entry(definition: Definition, page: Page, manual: Manual) -> str:
     parts = []
     if found or (isinstance(node, ast.FunctionDef) and not is_property):
         call = f"{definition.name}({', '.join(names)})"
-        call = textwrap.fill(call, 90, subsequent_indent="    ")
         parts.append(f"::: {{.signature}}\n```python\n{call}\n```\n:::")
     parts.append(ast.get_docstring(node) or "")
     if rows := [_row(argument, page, manual) for argument in found if argument.meaning]:
