@@ -6,7 +6,8 @@
 __all__ = ['whole', 'share', 'one_of', 'OptionError', 'FixedOptions', 'printable']
 
 # %% ../../nbs/core/checks.ipynb #6458ce60
-from collections.abc import Collection, Mapping
+import inspect
+from collections.abc import Callable, Collection
 from numbers import Integral, Real
 
 # %% ../../nbs/core/checks.ipynb #96c1627a
@@ -37,15 +38,18 @@ class OptionError(AttributeError, ValueError):
 
 
 class FixedOptions:
-    "Refuses another value for any of the options that the object was made with."
+    "Refuses to have the options of its constructor assigned afterwards."
 
-    _options: Mapping[str, object] = {}
+    _fixed: frozenset[str] = frozenset()
+
+    def _fix_options(self, constructor: Callable[..., None]) -> None:
+        if type(self).__init__ is constructor:  # a subclass with its own may use any names
+            self._fixed = frozenset(inspect.signature(constructor).parameters)
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name in self._options and value != self._options[name]:
-            raise OptionError(
-                f"{name} cannot be changed: make a new {type(self).__name__} with {name}="
-            )
+        if name in self._fixed and value is not vars(self).get(name, self):
+            kind = type(self).__name__
+            raise OptionError(f"{name} cannot be changed: make a new {kind} with {name}=")
         object.__setattr__(self, name, value)
 
 # %% ../../nbs/core/checks.ipynb #f1722cd7

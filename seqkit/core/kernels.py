@@ -40,7 +40,10 @@ def _sources(module: str) -> frozenset[bytes]:
     return frozenset(own).union(*map(_sources, imported))
 
 
-class _ForgivingCache(FunctionCache):
+_Cache: Any = FunctionCache  # it has no types
+
+
+class _ForgivingCache(_Cache):  # type: ignore[misc]
     "A cache that is damaged, or on a full disk, only costs the time to compile again."
 
     def load_overload(self, sig: object, target_context: object) -> object:
