@@ -4,7 +4,7 @@ from itertools import accumulate
 from math import ceil
 
 ONE = 2**24
-CROP, RATE, SELECT, FORCE, ACTION, REPLACE, CHAIN = range(7)
+CROP, RATE, SELECT, FORCE, ACTION, REPLACE, CHAIN, REDRAW = range(8)
 
 
 def fold(key, *counters):
@@ -27,16 +27,13 @@ def draw(key, position):
     return (x ^ x >> 16) >> 8
 
 
-def crops(row, key, crop, max_length, overlap, head, tail, separator):
-    "The positions that each of a row's examples keeps."
+def crops(row, key, crop, max_length, overlap, head, tail, separator, eligible):
+    "The positions that each of a row's examples keeps. `eligible(places, again)` finds a target."
     everything = list(range(len(row)))
     if len(row) <= max_length:
         return [everything]
-    inner, room, key = (
-        everything[head : len(row) - tail],
-        max_length - head - tail,
-        fold(key, 0, CROP),
-    )
+    inner, room = everything[head : len(row) - tail], max_length - head - tail
+    key, second_key = fold(key, 0, CROP), fold(key, 0, REDRAW)
     if crop == "windows":
         reach = len(inner) - overlap
         count = ceil(reach / (room - overlap))
@@ -61,6 +58,10 @@ def crops(row, key, crop, max_length, overlap, head, tail, separator):
         spare = len(inner) - room
         start = {"random": key % (spare + 1), "start": 0, "center": spare // 2}[crop]
         kept = [inner[start : start + room]]
+        if crop == "random" and not eligible(kept[0], False):
+            windows = [inner[i : i + room] for i in range(spare + 1)]
+            good = [window for window in windows if eligible(window, True)]
+            kept = [good[second_key % len(good)]] if good else kept
     return [everything[:head] + places + everything[len(row) - tail :] for places in kept]
 
 

@@ -86,19 +86,36 @@ def expected_examples(corpus, epoch, masking, crop, overlap, keep_ends, max_leng
         by_token = [1 / counts[t] if named is None else named.get(names[t], 1) for t in tokens]
         key = plain_rules.fold(0, seed, epoch, 0, number)
         ends = (head, 1) if keep_ends else (0, 0)
+        chain_of = [tokens[:i].count(separator) for i in range(len(tokens))]
+        total, chain = tokens[:-1].count(separator) + 1, masking.chain
+        weighted = masking.position_weights or masking.token_weights
+        able = [
+            token in maskable and (not weighted or by_token[i] * by_position[i] > 0)
+            for i, token in enumerate(tokens)
+        ]
+
+        def eligible(
+            places, again, able=able, chain_of=chain_of, total=total, chain=chain, key=key
+        ):
+            wanted = None if chain in (None, "random") else chain % total
+            filled = sorted({c for c, a in zip(chain_of, able, strict=True) if a})
+            if chain == "random" and again and filled:  # a chain of the whole row
+                wanted = filled[plain_rules.fold(key, 0, plain_rules.CHAIN) % len(filled)]
+            return any(able[i] and wanted in (None, chain_of[i]) for i in places)
+
         examples = []
         for window, places in enumerate(
-            plain_rules.crops(tokens, key, crop, max_length, overlap, *ends, separator)
+            plain_rules.crops(tokens, key, crop, max_length, overlap, *ends, separator, eligible)
         ):
 
-            def odds(i, token, first=tokens[places[0]]):
+            def odds(i, token, first=places[0]):
                 if masking.replace == "synonymous":
                     same = [
                         c
                         for c in pool
                         if c != token and translate(names[c]) == translate(names[token])
                     ]
-                    return dict.fromkeys(same if same and (i, first) != (1, 0) else [token], 1)
+                    return dict.fromkeys(same if same and i + first != 1 else [token], 1)
                 if masking.replace == "blosum62":
                     return {
                         c: (c != token) * 2 ** (BLOSUM[names[token]][names[c]] / 2) for c in pool
@@ -107,11 +124,8 @@ def expected_examples(corpus, epoch, masking, crop, overlap, keep_ends, max_leng
                     return {c: counts[c] for c in pool}
                 return dict.fromkeys(pool if masking.replace == "uniform" else range(len(names)), 1)
 
-            weighted = masking.position_weights or masking.token_weights
             weights = [by_token[i] * by_position[i] for i in places] if weighted else None
-            chains = [tokens[:i].count(separator) for i in places] + [
-                tokens[:-1].count(separator) + 1
-            ]
+            chains = [chain_of[i] for i in places] + [total]
             rule = (masking, rate_table(masking.rate).tolist(), maskable, weights, chains, odds)
             cropped = [tokens[i] for i in places]
             examples.append(

@@ -31,7 +31,7 @@ VARIANTS = {
 )
 def make(request, proteins, monkeypatch):
     "Makes loaders over several small pools."
-    monkeypatch.setattr("seqkit.batches.loader._POOL_ROWS", 8)
+    monkeypatch.setattr("seqkit.batches.planner._POOL_ROWS", 8)
     corpus = proteins.select(slice(331)).with_clusters(np.arange(331) % 150)
     options = (
         {"max_length": 300, "return_index": True}
@@ -61,10 +61,10 @@ def test_ranks_take_equal_steps_over_the_same_examples(make, ranks):
 
 def test_an_epoch_holds_each_row_or_cluster_once(make):
     loader = make()
-    rows = [row for row, _ in examples(loader)]
-    if loader._settings["sample"] == "clusters":
+    rows, settings = [row for row, _ in examples(loader)], loader.state_dict()["settings"]
+    if settings["sample"] == "clusters":
         assert sorted(row % 150 for row in rows) == list(range(150))
-    elif loader._settings["crop"] == "windows":
+    elif settings["crop"] == "windows":
         assert np.array_equal(
             np.bincount(rows), -(-(loader.corpus.lengths - 9) // 291).clip(max=-1)
         )

@@ -16,13 +16,12 @@ import numpy as np
 
 from .display import Unbatched, unbatch
 from .plots import audit_figure
-from ..batches.loader import MLMLoader
-from ..batches.planner import INDEX, KEY, ROW, WINDOW
+from ..batches.loader import MLMLoader, stream_of
 from ..core.checks import whole
 from ..core.kernels import Array, kernel
 from ..core.rng import fold_each
 from ..core.rows import Directory, fetch
-from ..examples.crop import Cropping, crop_pieces
+from ..examples.crop import INDEX, ROW, WINDOW, Cropping, crop_pieces
 from ..tokenizers.roles import Roles, roles_of
 
 # %% ../../nbs/audit/stats.ipynb #1e043fbe
@@ -55,7 +54,7 @@ def _add_coverage(chunks: Directory, plan: Array, crop: Cropping, tally: Array) 
             reached = 0
             for place in range(crop.head, len(tokens) - crop.tail):
                 tally[1, place * _BINS // len(tokens)] += 1
-        pieces = crop_pieces(tokens, plan[i, KEY], plan[i, WINDOW], crop)
+        pieces = crop_pieces(tokens, plan[i], crop)
         for j in range(1, len(pieces) - 1):
             for place in range(max(pieces[j, 0], reached), pieces[j, 1]):
                 tally[0, place * _BINS // len(tokens)] += 1
@@ -238,11 +237,10 @@ def mask_stats(
     for epoch in range(whole("epochs", epochs, 1)):
         if loader is not None:
             loader.set_epoch(loader.epoch)
-            for plan, _ in loader._pools(loader.epoch, 0):
+            source = stream_of(loader)
+            for plan, _ in source.pools(loader.epoch):
                 in_order = plan[np.lexsort((plan[:, WINDOW], plan[:, INDEX]))]
-                _add_coverage(
-                    loader.corpus._store.chunks.directory, in_order, loader._writer.crop, tally
-                )
+                _add_coverage(source.view.chunks.directory, in_order, source.writer.crop, tally)
         before = stats.sequences
         for batch in stream:
             stats._add(batch)

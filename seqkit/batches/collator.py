@@ -8,25 +8,30 @@ __all__ = ['MLMCollator']
 # %% ../../nbs/batches/collator.ipynb #2a188cbf
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike, DTypeLike
 
-from .planner import INDEX, examples_of
-from .writer import Shape, Writer
-from ..core.checks import whole
+from .writer import Batch, Output, Shape, Writer, writer_for
+from ..core.checks import FixedOptions, whole
 from ..core.kernels import Array
 from ..core.process import process_group
 from ..core.rng import EXAMPLES, epoch_key, fold
 from ..core.rows import Chunks, Rows, id_type
 from ..corpus import Corpus, view_of
 from ..corpus.cleaning import Cleaner, count_ids, warn_if_mismatched
-from ..examples.crop import cropping
+from ..examples.crop import Crop, Cropping, cropping, examples_of
 from ..examples.masking import Masking
-from ..examples.targets import UNMASKABLE, aligned_weights, rules_for
+from ..examples.tracks import Values, aligned_weights
+from ..tokenizers.roles import Roles, Tokenizer
 
 # %% ../../nbs/batches/collator.ipynb #e71de3b8
+_Fields: TypeAlias = Mapping[str, Any]
+
+
 class _Counter:
     "Numbers the rows that a collator sees, in a stream of its own for each rank and worker start."
 
@@ -34,14 +39,16 @@ class _Counter:
         self.seed, self.owner, self.key, self.rows = seed, (0, 0), 0, 0
         self.starts = None if seed is None else torch.zeros(1024, dtype=torch.int64).share_memory_()
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         if self.starts is not None:
             self.starts.share_memory_()  # a plain copy is private again
 
     def take(self, count: int) -> tuple[int, Array]:
         "The key and the row numbers for the next `count` rows."
-        rank = process_group()[0] or int(os.environ.get("RANK", 0))  # spawned workers have no group
+        rank = process_group().rank or int(
+            os.environ.get("RANK", 0)
+        )  # spawned workers have no group
         if self.seed is None or self.starts is None:
             return fold(int(torch.randint(2**62, ())), rank), np.arange(count)
         worker = torch.utils.data.get_worker_info()
@@ -54,8 +61,8 @@ class _Counter:
         self.rows += count
         return self.key, np.arange(self.rows - count, self.rows)
 
-
-def _attended(example: Mapping[str, Any], name: str) -> Array:
+# %% ../../nbs/batches/collator.ipynb #f7bd5820
+def _attended(example: _Fields, name: str) -> Array:
     "A per-token field without the padding that the example already has."
     values = np.asarray(example[name])
     if values.ndim == 2 and len(values) == 1:  # tokenized alone with return_tensors
@@ -66,8 +73,50 @@ def _attended(example: Mapping[str, Any], name: str) -> Array:
         return values
     return np.asarray(values[np.asarray(example["attention_mask"], np.bool_).ravel()])
 
-# %% ../../nbs/batches/collator.ipynb #beab1bf9
-class MLMCollator:
+
+def _given_ids(examples: Sequence[_Fields], roles: Roles, crop: Cropping) -> Rows:
+    "The examples' `input_ids`, checked so that a kernel may read them."
+    rows = Rows.from_lists([_attended(example, "input_ids") for example in examples])
+    if len(outside := rows.values[(rows.values < 0) | (rows.values >= roles.size)]):
+        raise ValueError(f"the id {outside[0]} is outside the vocabulary of {roles.size} tokens")
+    for row in map(rows.__getitem__, np.flatnonzero(rows.lengths > crop.max_length).tolist()):
+        ends = [*row[: crop.head], *row[len(row) - crop.tail :]]
+        if ends and ends != [*roles.head, *roles.tail]:
+            raise ValueError("keep_ends needs input_ids that have their end tokens")
+    return Rows(rows.values.astype(id_type(roles.size)), rows.offsets)
+
+
+def _field(examples: Sequence[_Fields], name: str, rows: Rows) -> Array:
+    "The values of a per-token field, end to end."
+    field = Rows.from_lists([_attended(example, name) for example in examples])
+    if not np.array_equal(field.offsets, rows.offsets):
+        raise ValueError(f"{name} must be as long as input_ids")
+    return field.values
+
+
+def _with_tracks(
+    writer: Writer, examples: Sequence[_Fields], rows: Rows, roles: Roles, weights: str | None
+) -> Writer:
+    "`writer` with the tracks that came with the examples."
+
+    def track(values: Array, dtype: DTypeLike) -> Values:
+        return Values(Chunks([Rows(values.astype(dtype), rows.offsets)]), dtype)
+
+    masker, outputs = writer.masker, dict(writer.outputs)
+    if weights:
+        cells = enumerate(example[weights] for example in examples)
+        aligned = [aligned_weights(cell, rows[i], roles, f"example {i}") for i, cell in cells]
+        masker = replace(masker, weights=track(np.concatenate(aligned), np.float32))
+    if "special_tokens_mask" in examples[0]:
+        allowed = track(_field(examples, "special_tokens_mask", rows) <= 0, np.uint8)
+        masker = replace(masker, allowed=(*masker.allowed, allowed))
+    if "token_type_ids" in examples[0]:
+        types = track(_field(examples, "token_type_ids", rows), np.int32)
+        outputs["token_type_ids"] = Output(types, 0)
+    return replace(writer, masker=masker, outputs=outputs)
+
+# %% ../../nbs/batches/collator.ipynb #90b2dae6
+class MLMCollator(FixedOptions):
     """A `collate_fn` for strings, lists of ids, or dicts with `input_ids` or `sequence`.
 
     Returns `input_ids`, `attention_mask` and `labels`, and `token_type_ids` if it was given.
@@ -75,12 +124,12 @@ class MLMCollator:
 
     def __init__(
         self,
-        tokenizer: Any,  # One of seqkit's, or any transformers tokenizer
+        tokenizer: Tokenizer,  # One of seqkit's, or any transformers tokenizer
         *,
         max_length: int = 1024,  # Longer rows are cropped; end tokens count
         masking: Masking = Masking(),  # Which tokens become targets, and what they show
         seed: int | None = None,  # None follows `torch.manual_seed`
-        crop: str = "random",  # Or "start", "center", "windows" or "chains"
+        crop: Crop = "random",  # Which part of a long row is kept
         overlap: int = 0,  # Tokens that neighbouring windows share
         keep_ends: bool = False,  # Put the end tokens on every crop
         pad_to_multiple_of: int | None = None,  # Round the batch's width up to this
@@ -88,63 +137,66 @@ class MLMCollator:
         corpus: Corpus | None = None,
         return_rate: bool = False,  # Add `mask_rate`, the rate that each sequence drew
         return_chain_ids: bool = False,  # Add `chain_ids`, each token's chain; -1 in padding
-        keep_case: bool = False,  # Strings are cleaned as in `Corpus.from_sequences`
-        keep_gaps: bool = False,  # The same
-        keep_stop: bool = False,  # The same
-        unknown: str = "token",  # The same
+        keep_case: bool = False,  # Leave the lower case of strings as it is
+        keep_gaps: bool = False,  # Leave their alignment gaps in
+        keep_stop: bool = False,  # Leave a protein's trailing `*` in
+        unknown: Literal["token", "error"] = "token",  # What an unknown symbol becomes
+        separator: str
+        | None = None,  # The token between chains; by default that of `corpus`, or `|`
     ) -> None:
-        self.tokenizer = tokenizer
-        self._cleaner = Cleaner(tokenizer, keep_case, keep_gaps, keep_stop, unknown)
-        roles = self._cleaner.roles
-
-        if corpus is not None and corpus.tokenizer.get_vocab() != tokenizer.get_vocab():
-            raise ValueError(
-                "corpus has another vocabulary: pass corpus.tokenizer as the tokenizer"
-            )
+        if corpus is not None:
+            if corpus.tokenizer.get_vocab() != tokenizer.get_vocab():
+                raise ValueError("corpus has another vocabulary: pass corpus.tokenizer instead")
+            if separator is None and (own := view_of(corpus).roles).separator >= 0:
+                separator = own.tokens[own.separator]
 
         def counts() -> Array:
             if corpus is None:
-                raise ValueError(
-                    f"{masking} needs token counts: pass corpus=, built with this tokenizer"
-                )
+                raise ValueError(f"{masking} needs token counts: pass corpus=")
             return view_of(corpus).token_counts
 
-        cut = cropping(crop, max_length, overlap, keep_ends, roles)
-        rules = rules_for(masking, roles, counts)
-        multiple = (
-            1 if pad_to_multiple_of is None else whole("pad_to_multiple_of", pad_to_multiple_of, 1)
+        self.tokenizer = tokenizer
+        self._cleaner = Cleaner(
+            tokenizer, keep_case, keep_gaps, keep_stop, unknown, separator=separator
         )
-        shape = Shape(roles.pad, roles.pad_left, multiple)
-        self._writer = Writer(cut, rules, shape, len(roles.tail), return_rate, return_chain_ids)
+        roles, multiple = (
+            self._cleaner.roles,
+            1 if pad_to_multiple_of is None else pad_to_multiple_of,
+        )
+        shape = Shape(roles.pad, roles.pad_left, whole("pad_to_multiple_of", multiple, 1))
+        cut = cropping(crop, max_length, overlap, keep_ends, roles)
+        wanted = {"return_rate": return_rate, "return_chain_ids": return_chain_ids}
+        self._writer = writer_for(roles, cut, shape, masking, counts=counts, **wanted)
         self._counter = _Counter(None if seed is None else whole("seed", seed))
         self._column, self._checked = masking.position_weights, False
+        self._fix_options(MLMCollator.__init__)
 
-    def __call__(self, examples: Sequence[Any]) -> dict[str, torch.Tensor]:
+    def __call__(
+        self,
+        examples: Sequence[str] | Sequence[ArrayLike] | Sequence[_Fields],  # All of one kind
+    ) -> Batch:
+        "One batch."
         if isinstance(examples, str | Mapping) or not len(examples):
             raise ValueError("expected a list of at least one example")
-        first = examples[0]
-        keys = first.keys() if isinstance(first, Mapping) else ()
-        if isinstance(first, str):
-            rows = self._encode(examples)
-        elif "input_ids" in keys or not isinstance(first, Mapping):
-            rows = self._checked_ids(examples if keys else [{"input_ids": ids} for ids in examples])
+        name = "sequence" if isinstance(examples[0], str) else "input_ids"
+        fields: list[_Fields] = [e if isinstance(e, Mapping) else {name: e} for e in examples]
+        roles, writer, keys = self._cleaner.roles, self._writer, fields[0].keys()
+        if "input_ids" in keys:
+            rows = _given_ids(fields, roles, writer.crop)
         elif "sequence" in keys:
-            rows = self._encode([example["sequence"] for example in examples])
+            rows = self._encode([example["sequence"] for example in fields])
         else:
             raise ValueError(
                 f"an example needs 'sequence' or 'input_ids', but has {list(keys)}. "
                 "Under Trainer, set remove_unused_columns=False"
             )
+        if self._column and self._column not in keys:
+            raise ValueError(f"position_weights needs dicts with the key {self._column!r}")
+        if len(keys) > 1:
+            writer = _with_tracks(writer, fields, rows, roles, self._column)
         key, numbers = self._counter.take(len(rows))
-        plan = examples_of(numbers, np.arange(len(rows)), rows.lengths, key, self._writer.crop)
-        plan[:, INDEX] -= numbers[0]
-        weights = (
-            self._weights(examples, rows) if self._column or "special_tokens_mask" in keys else None
-        )
-        types = None
-        if "token_type_ids" in keys:
-            types = Chunks([self._field(examples, "token_type_ids", rows)])
-        return self._writer.write(Chunks([rows]), plan, weights, types)
+        plan = examples_of(numbers, np.arange(len(rows)), rows.lengths, key, writer.crop)
+        return writer.write(Chunks([rows]), plan)
 
     def _encode(self, texts: Sequence[str]) -> Rows:
         try:
@@ -158,41 +210,3 @@ class MLMCollator:
                 count_ids(rows.values, roles.size), roles, len(rows), "the first batch"
             )
         return rows
-
-    def _checked_ids(self, examples: Sequence[Mapping[str, Any]]) -> Rows:
-        rows = Rows.from_lists([_attended(example, "input_ids") for example in examples])
-        roles, crop = self._cleaner.roles, self._writer.crop
-        if len(outside := rows.values[(rows.values < 0) | (rows.values >= roles.size)]):
-            raise ValueError(
-                f"the id {outside[0]} is outside the vocabulary of {roles.size} tokens"
-            )
-        for row in map(rows.__getitem__, np.flatnonzero(rows.lengths > crop.max_length).tolist()):
-            if [*row[: crop.head], *row[len(row) - crop.tail :]] not in (
-                [],
-                roles.head + roles.tail,
-            ):
-                raise ValueError("keep_ends needs input_ids that have their end tokens")
-        return Rows(rows.values.astype(id_type(roles.size)), rows.offsets)
-
-    def _field(self, examples: Sequence[Any], name: str, rows: Rows) -> Rows:
-        field = Rows.from_lists([_attended(example, name) for example in examples], np.float32)
-        if not np.array_equal(field.offsets, rows.offsets):
-            raise ValueError(f"{name} must be as long as input_ids")
-        return field
-
-    def _weights(self, examples: Sequence[Any], rows: Rows) -> Chunks | None:
-        "Position weights, with whatever `special_tokens_mask` protects."
-        roles, weights = self._cleaner.roles, np.ones(len(rows.values), np.float32)
-        if self._column:
-            if not isinstance(examples[0], Mapping) or self._column not in examples[0]:
-                raise ValueError(f"position_weights needs dicts with the key {self._column!r}")
-            cells = enumerate(example[self._column] for example in examples)
-            weights = np.concatenate(
-                [aligned_weights(c, rows[i], roles, f"example {i}") for i, c in cells]
-            )
-        if "special_tokens_mask" in examples[0]:
-            protected = self._field(examples, "special_tokens_mask", rows).values > 0
-            if not self._column and not roles.maskable[rows.values[protected]].any():
-                return None
-            weights[protected] = UNMASKABLE
-        return Chunks([Rows(weights, rows.offsets)])

@@ -9,8 +9,8 @@ __all__ = ['Masking']
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields
 from math import isfinite
-from numbers import Integral, Real
-from typing import Any
+from numbers import Real
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -18,17 +18,21 @@ from ..core.checks import one_of, share, whole
 from ..core.kernels import Array
 
 # %% ../../nbs/examples/masking.ipynb #6d413470
+Distribution: TypeAlias = Literal["uniform", "cosine", "betalinear30"]
+Rate: TypeAlias = float | Distribution | Callable[[float], float]
+Replacement: TypeAlias = Literal["uniform", "frequency", "blosum62", "synonymous", "vocabulary"]
+TokenWeights: TypeAlias = Mapping[str, float] | tuple[tuple[str, float], ...] | Literal["rare"]
 _QUANTILES: Array = (np.arange(4096) + 0.5) / 4096
 
 
-def rate_table(rate: Any) -> Array:
+def rate_table(rate: Rate) -> Array:
     "The equally likely rates that a sequence draws from."
     if not callable(rate) and not isinstance(rate, str):
         return np.array([share("rate", rate)])
     if callable(rate):
         table = np.array([share(f"rate({u:.4f})", float(rate(u))) for u in _QUANTILES.tolist()])
         return np.array(np.maximum(table, 1e-9))  # so that a row still gets its one target
-    one_of("rate", rate, ["uniform", "cosine", "betalinear30"])
+    one_of("rate", rate, get_args(Distribution))
     if rate == "betalinear30":
         from scipy.special import betainc
 
@@ -37,34 +41,70 @@ def rate_table(rate: Any) -> Array:
     return np.array(_QUANTILES if rate == "uniform" else np.sin(np.pi / 2 * _QUANTILES))
 
 
-def _is_number(value: Any, least: float) -> bool:
-    return isinstance(value, Real) and isfinite(value) and float(value) >= least
+def within_range(weights: Array) -> Array:
+    "`weights`, scaled if sums of them could overflow or vanish. Only their ratios matter."
+    positive = weights[weights > 0]
+    if not len(positive) or 1e-37 <= positive.min() <= positive.max() <= 1e37:
+        return weights
+    return np.where(weights > 0, np.maximum(weights / positive.max(), 1e-37), 0)
 
-# %% ../../nbs/examples/masking.ipynb #5483c38f
+
+def _at_least(name: str, value: object, least: int) -> float:
+    if not (isinstance(value, Real) and isfinite(value) and float(value) >= least):
+        raise ValueError(f"{name} must be a number of at least {least}, not {value!r}")
+    return float(value)
+
+
+def _frozen(weights: TokenWeights | None) -> TokenWeights | None:
+    "A copy that cannot change."
+    if isinstance(weights, Mapping | tuple):
+        pairs = sorted(dict(weights).items())
+        return tuple((token, _at_least(f"token_weights[{token!r}]", w, 0)) for token, w in pairs)
+    if not isinstance(weights, str | None) or weights not in (None, "rare"):
+        raise ValueError("token_weights must be a dict from token to weight, or 'rare'")
+    return weights
+
+# %% ../../nbs/examples/masking.ipynb #8c00612f
 @dataclass(frozen=True, repr=False)
 class Masking:
     "A masking rule, for `MLMLoader` and `MLMCollator`: immutable, and checked when it is made."
 
-    rate: float | str | Callable[[float], float] = 0.15  # The share of targets, or a distribution
+    rate: Rate = 0.15  # The share of tokens that become targets, or a distribution of it
     _: KW_ONLY
     mask: float = 0.8  # The share of targets that show the mask token
     random: float = 0.1  # The share that show a replacement; the rest are kept
     span: float | None = None  # The mean length of a run of targets; None for independent tokens
-    token_weights: Any = None  # `{token: weight}` with 1 for the others, or "rare"
+    token_weights: TokenWeights | None = None  # `{token: weight}`, 1 for the others; or `"rare"`
     position_weights: str | None = None  # The column that has a weight for each position
-    chain: int | str | None = None  # Mask one whole chain: its index, such as -1, or "random"
-    replace: str = "uniform"  # Or "frequency", "blosum62", "synonymous" or "vocabulary"
-    genetic_code: int = 1  # The NCBI code for "synonymous"
+    chain: int | Literal["random"] | None = None  # Mask one whole chain, such as 0 or -1
+    replace: Replacement = "uniform"  # Where replacements come from
+    genetic_code: int = 1  # The NCBI code for `"synonymous"`
 
     def __post_init__(self) -> None:
-        rates = rate_table(self.rate)
+        for name, value in vars(self).items():  # NumPy's narrow types would overflow
+            object.__setattr__(self, name, value.item() if isinstance(value, np.generic) else value)
+        object.__setattr__(self, "token_weights", _frozen(self.token_weights))
+        self._check_where(rate_table(self.rate))
+        self._check_what()
+
+    def _check_where(self, rates: Array) -> None:
+        if self.span is not None:
+            span = _at_least("span", self.span, 1)
+            if len(rates) == 1 and rates[0] > span / (span + 1):
+                raise ValueError(f"runs of {self.span} cannot reach rate {self.rate}: raise span")
+        if not isinstance(self.position_weights, str | None):
+            raise ValueError("position_weights must be the name of a column")
+        if self.chain is not None:
+            if self.chain != "random" and (type(self.chain) is not int or abs(self.chain) >> 31):
+                raise ValueError(f"chain must be an index or 'random', not {self.chain!r}")
+            weighted = self.token_weights or self.position_weights
+            if self.rate not in (0.15, 1) or self.span or weighted:
+                raise ValueError("chain masks a whole chain, so it takes no rate, span or weights")
+
+    def _check_what(self) -> None:
         if share("mask", self.mask) + share("random", self.random) > 1 + 1e-9:
             raise ValueError(f"mask + random must be at most 1, not {self.mask} + {self.random}")
-        one_of(
-            "replace",
-            self.replace,
-            ["uniform", "frequency", "blosum62", "synonymous", "vocabulary"],
-        )
+        one_of("replace", self.replace, get_args(Replacement))
         if self.replace != "uniform" and self.random == 0:
             raise ValueError(f"replace={self.replace!r} does nothing with random=0")
         if whole("genetic_code", self.genetic_code) != 1:
@@ -73,41 +113,6 @@ class Masking:
             one_of("genetic_code", self.genetic_code, unambiguous_dna_by_id)
             if self.replace != "synonymous":
                 raise ValueError("genetic_code needs replace='synonymous'")
-        if self.span is not None:
-            if not _is_number(self.span, 1):
-                raise ValueError(f"span must be a number of at least 1, not {self.span!r}")
-            if len(rates) == 1 and rates[0] > self.span / (self.span + 1):
-                raise ValueError(
-                    f"runs of {self.span} tokens cannot reach rate {self.rate}: raise span"
-                )
-        self._check_weights()
-        if self.chain is not None:
-            if self.chain != "random" and (
-                not isinstance(self.chain, Integral) or self.chain is True
-            ):
-                raise ValueError(f"chain must be an index or 'random', not {self.chain!r}")
-            if (
-                self.rate not in (0.15, 1)
-                or self.span
-                or self.token_weights
-                or self.position_weights
-            ):
-                raise ValueError("chain masks a whole chain, so it takes no rate, span or weights")
-
-    def _check_weights(self) -> None:
-        if not isinstance(self.position_weights, str | None):
-            raise ValueError("position_weights must be the name of a column")
-        if isinstance(self.token_weights, Mapping | tuple):
-            weights = dict(self.token_weights)
-            if bad := [token for token in weights if not _is_number(weights[token], 0)]:
-                raise ValueError(f"token_weights[{bad[0]!r}] must be a number of at least 0")
-            pairs = tuple(sorted((token, float(weight)) for token, weight in weights.items()))
-            object.__setattr__(self, "token_weights", pairs)  # a copy that cannot change
-        elif not isinstance(self.token_weights, str | None) or self.token_weights not in (
-            None,
-            "rare",
-        ):
-            raise ValueError("token_weights must be a dict from token to weight, or 'rare'")
 
     def __repr__(self) -> str:
         changed = [f for f in fields(self) if getattr(self, f.name) != f.default]
