@@ -8,222 +8,338 @@ __all__ = ['read_sequences']
 # %% ../../nbs/readers/readers.ipynb #4c93e5e9
 import codecs
 import os
-from collections.abc import Callable, Iterator, Sequence
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from itertools import chain, islice
+from typing import TYPE_CHECKING, TypeAlias, get_args
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..core.checks import one_of, whole
-from ..core.rows import Rows
-from .fasta import read_fasta, read_fastq, read_lines
-from .files import File, Findings, find_files, too_long
+from seqkit.readers.fasta import (
+    Context,
+    read_fasta,
+    read_fastq,
+    read_lines,
+    read_twobit,
+    read_with_biopython,
+)
+from .files import File, Findings, find_files, too_long, unpacked
 from seqkit.readers.guessing import (
     MAGIC,
+    PLACEHOLDERS,
+    SAMPLE_SIZE,
+    Form,
     best_delimiter,
     column_forms,
+    delimiter_of_header,
+    id_column,
+    is_a3m,
     sequence_columns,
-    standard_table,
     text_format,
     with_numbers,
 )
+from .guessing import Format as Format
 from seqkit.readers.tables import (
+    conform,
+    merged_schema,
     read_delimited,
+    read_json,
     read_json_lines,
     read_parquet,
     read_workbook,
+    standard_table,
 )
 
 if TYPE_CHECKING:
-    from datasets import Dataset
+    from datasets import Dataset, IterableDataset
 
-# %% ../../nbs/readers/readers.ipynb #03ef3725
+# %% ../../nbs/readers/readers.ipynb #ad5f019b
 MAX_RECORD_LENGTH = 300_000_000  # human chromosome 1 has 249 million bases
+_OneSource: TypeAlias = "str | os.PathLike[str] | Dataset | IterableDataset"
+Source: TypeAlias = "_OneSource | Sequence[_OneSource]"
+_Parser = Callable[[File, Context], Iterator[pa.Table]]
+_GRIDS = ("csv", "tsv", "xlsx")
+_FASTAS = ("fasta", "a2m", "a3m")
 _SPACE = r"\s\v\p{Z}\x{85}\x{200b}\x{2060}\x{feff}"
 _TAG_OR_SPACING = rf"(<[^{_SPACE}>]{{0,30}}>|\[[^{_SPACE}\]]{{0,30}}\])|[{_SPACE}0-9]+"
-Format = Literal["fasta", "a2m", "a3m", "fastq", "csv", "tsv", "xlsx", "lines", "jsonl", "parquet"]
-_Tables = Callable[[], Iterator[pa.Table]]
 
 
-def _merged(schemas: Sequence[pa.Schema]) -> pa.Schema:
-    "Every column of any schema, in a type that holds all its values; text if need be."
-    fields = []
-    for name in dict.fromkeys(name for schema in schemas for name in schema.names):
-        versions = [
-            pa.schema([s.field(name).with_nullable(True)]) for s in schemas if name in s.names
-        ]
-        try:
-            kind = pa.unify_schemas(versions, promote_options="permissive").field(0).type
-        except pa.ArrowException:
-            kind = pa.large_string()
-        fields.append((name, pa.large_string() if pa.types.is_null(kind) else kind))
-    return pa.schema(fields)
+def _note_missing(
+    raw: pa.Table, table: pa.Table, chains: Sequence[str], findings: Findings
+) -> None:
+    "Count the rows whose sequence is absent, or is a word for 'missing'."
+
+    def note(key: str, rows: pa.ChunkedArray) -> None:
+        ids = table["id"].filter(rows)
+        findings.add(key, ids[:3].to_pylist(), len(ids))
+
+    note("no_sequence", pc.less(pc.binary_length(table["sequence"]), len(chains)))
+    odd = pa.repeat(False, len(raw))
+    for name in chains:
+        cells = raw[name].cast(pa.large_string())
+        if (pc.min(pc.binary_length(cells)).as_py() or 0) < 8:  # spares hashing long sequences
+            odd = pc.or_(odd, pc.is_in(cells, pa.array(PLACEHOLDERS, cells.type)))
+    note("placeholder", odd)
 
 
-def _conform(table: pa.Table, schema: pa.Schema, name: str) -> pa.Table:
-    "`table` with the columns and types of `schema`."
-    if table.schema == schema:
-        return table
+def _standard(tables: Iterable[pa.Table], context: Context, first_row: int) -> Iterator[pa.Table]:
+    "Tables of `id`, `sequence` and the rest. An error if there is no sequence at all."
+    name, chains, characters = context.name, list[str](), 0
+    for raw in filter(len, tables):
+        chains = chains or sequence_columns(raw[:100].to_pydict(), context.wanted, name)
+        table = standard_table(raw, chains, first_row, name).combine_chunks()
+        lengths = pc.binary_length(table["sequence"]).to_numpy()
+        if lengths.max() > context.limit:
+            where = f"{name}: the record {table['id'][int(lengths.argmax())].as_py()!r}"
+            raise too_long(where, context.limit)
+        _note_missing(raw, table, chains, context.findings)
+        first_row, characters = first_row + len(table), characters + int(lengths.sum())
+        yield table
+    if not characters:
+        raise ValueError(f"{name} holds no sequences: check the file, and column= if it is a table")
+
+# %% ../../nbs/readers/readers.ipynb #2f571272
+@dataclass(frozen=True)
+class _Options:
+    "How to read each file of a source."
+
+    wanted: list[str]
+    format: Format | None
+    encoding: str
+    sheet: str | None
+    limit: int
+    aligned: bool
+    keep_hash: bool
+
+    def context(self, name: str, findings: Findings | None = None) -> Context:
+        findings = Findings() if findings is None else findings
+        return Context(name, self.limit, self.wanted, self.keep_hash, findings)
+
+    def sample(self, file: File) -> str:
+        with closing(file.blocks(self.encoding, self.limit + 2**21, SAMPLE_SIZE)) as blocks:
+            return next(blocks, "")[:SAMPLE_SIZE]
+
+    def parser(self, file: File) -> tuple[Format, _Parser]:
+        "A file's format, and the function that reads it."
+        with file.open() as stream:
+            format = self.format or MAGIC.get(stream.read(4))
+        if format == "parquet":
+            return format, lambda file, _: read_parquet(file)
+        if format == "xlsx":
+            return format, partial(read_workbook, sheet=self.sheet)
+        if format == "twobit":
+            return format, read_twobit
+        sample = self.sample(file)
+        format = format or text_format(sample, self.wanted, file.name, self.keep_hash)
+        read = self._text_parser(format, sample, file.name)
+        return format, lambda file, context: read(file.blocks(self.encoding, self.limit), context)
+
+    def _text_parser(
+        self, format: Format, sample: str, name: str
+    ) -> Callable[[Iterable[str], Context], Iterator[pa.Table]]:
+        if format in _FASTAS:
+            align = self.aligned and (format == "a3m" if self.format else is_a3m(sample, name))
+            return partial(read_fasta, align=align)
+        if format == "tsv":
+            return partial(read_delimited, delimiter="\t")
+        if format == "csv":
+            choose = delimiter_of_header if self.format and self.wanted else best_delimiter
+            return partial(read_delimited, delimiter=choose(sample, self.wanted))
+        own = {
+            "fastq": read_fastq,
+            "lines": read_lines,
+            "json": read_json,
+            "jsonl": read_json_lines,
+        }
+        return own.get(format, partial(read_with_biopython, format=format))
+
+# %% ../../nbs/readers/readers.ipynb #9bb6dce5
+@dataclass
+class _Part:
+    "One file or data set, after a first look that settles its columns."
+
+    name: str
+    schema: pa.Schema
+    tables: Callable[[Context], Iterable[pa.Table]]  # as parsed, before they get their one shape
+    forms: dict[str, Form] = field(default_factory=dict)
+
+
+def _file_part(file: File, options: _Options, progress: Callable[[int], object]) -> _Part:
+    format, parse = options.parser(file)
+    context = options.context(file.name)
+    preview = _standard(parse(file, context), context, 0)
+    first, forms = next(preview), {}
+    if format in _GRIDS:
+        forms = column_forms(chain([first], preview), file.name)
+    schemas = [with_numbers(first, forms).schema]
+    if format in ("json", "jsonl"):  # any record may bring a new key
+        schemas += [table.schema for table in preview]
+    tables = partial(parse, replace(file, progress=progress))
+    return _Part(file.name, merged_schema(schemas), tables, forms)
+
+
+def _dataset_part(dataset: "Dataset | IterableDataset", options: _Options) -> _Part:
+    tables = (t.replace_schema_metadata() for t in dataset.with_format("arrow").iter(4096))
+    first = list(islice(filter(len, tables), 1))  # kept, since a stream may not start again
+    context = options.context("the dataset")
+    schema = next(_standard(first, context, 0)).schema
+    return _Part(context.name, schema, lambda _: chain(first, tables))
+
+
+def _misread_by_v1(file: File, options: _Options, is_first: bool) -> bool:
+    format, parse = options.parser(file)
+    context = options.context(file.name)
+    tables = filter(len, parse(file, context))
+    raw = next(tables, pa.table({}))
+    chains = sequence_columns(raw[:100].to_pydict(), options.wanted, file.name)
+    if not is_first and id_column(raw.schema, chains) is None:
+        return True
+    if format in _GRIDS:
+        table = standard_table(raw, chains, 0, file.name)
+        with warnings.catch_warnings(action="ignore"):
+            forms = column_forms([table], file.name)
+        stayed_text = partial(pc.match_substring_regex, pattern=r"^0\d|\d{19}")
+        return any(
+            form == "digits" and not pc.any(stayed_text(table[name])).as_py()
+            for name, form in forms.items()
+        )
+    if format not in (*_FASTAS, "lines"):
+        return False
+    next(tables, None)  # a short file's last record comes in a table of its own
+    marks = re.search(r"(?m)^[ \t]*(!|#\d+,[\d,]+\s+[\d,]+$)", options.sample(file))
+    return bool(marks or context.findings.counts.keys() & {"not_sequence", "insertions"})
+
+
+def _dataset_has_ids(dataset: "Dataset | IterableDataset") -> bool:
+    return bool(dataset.features) and id_column(dataset.features.arrow_schema, []) is not None
+
+# %% ../../nbs/readers/readers.ipynb #12dc4c2b
+def _headings(column: str | Sequence[str] | None) -> list[str]:
+    names = [] if column is None else [column] if isinstance(column, str | int) else list(column)
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError(f"column must be a heading or a list of them, not {column!r}")
+    return names
+
+
+def _parts(source: Source, skipped: Findings) -> "list[File | Dataset | IterableDataset]":
+    parts: list[File | Dataset | IterableDataset] = []
+    for item in source if isinstance(source, list | tuple) else [source]:
+        if isinstance(item, str | os.PathLike):
+            parts += find_files(item, skipped)
+        elif hasattr(item, "with_format") and hasattr(item, "iter"):
+            parts.append(item)
+        else:
+            raise ValueError(
+                "a source is a path, a URL or one datasets.Dataset (one split), "
+                f"not a {type(item).__name__}; Dataset.from_pandas converts a DataFrame"
+            )
+    if not parts:
+        raise ValueError("the list of sources is empty")
+    return parts
+
+
+def _check_encoding(encoding: str) -> None:
     try:
-        if extra := set(table.column_names) - set(schema.names):
-            raise pa.ArrowInvalid(f"{sorted(extra)} are new")
-        columns = [
-            table[n] if n in table.column_names else pa.nulls(len(table)) for n in schema.names
-        ]
-        return pa.table(columns, schema.names).cast(schema)
-    except pa.ArrowException as error:
-        raise ValueError(
-            f"{name}: its columns differ from those of other rows ({error})"
-        ) from error
+        codecs.lookup(encoding)
+    except LookupError:
+        raise ValueError(f"encoding={encoding!r} is no encoding that Python knows") from None
 
-
-def _dataset_tables(dataset: Any) -> Iterator[pa.Table]:
-    for table in dataset.with_format("arrow").iter(4096):
-        yield table.replace_schema_metadata()
-
-
+# %% ../../nbs/readers/readers.ipynb #08f6966b
 @dataclass
 class Reader:
     "A source and the options for reading it. Yields each part's name with tables of one schema."
 
-    source: Any
+    source: Source
     column: str | Sequence[str] | None = None
-    format: str | None = None
+    format: Format | None = None
     encoding: str = "utf-8"
     sheet: str | None = None
     max_record_length: int = MAX_RECORD_LENGTH
     _: KW_ONLY
-    aligned: bool = False
-    keep_hash: bool = False
+    aligned: bool = False  # drop A3M's insertions
+    keep_hash: bool = False  # a line may start with `#` and be sequence
 
     def __post_init__(self) -> None:
-        self.findings = Findings()
         one_of("format", self.format, [None, *get_args(Format)])
-        whole("max_record_length", self.max_record_length, 1)
-        try:
-            codecs.lookup(self.encoding)
-        except LookupError:
-            raise ValueError(
-                f"encoding={self.encoding!r} is no encoding that Python knows"
-            ) from None
-        names: Any = [] if self.column is None else self.column
-        self.wanted: list[Any] = [names] if isinstance(names, str | int) else list(names)
-        if not all(isinstance(name, str) for name in self.wanted):
-            raise ValueError(f"column must be a heading or a list of them, not {self.column!r}")
-        self.parts: list[Any] = []
-        for item in self.source if isinstance(self.source, list | tuple) else [self.source]:
-            if isinstance(item, str | os.PathLike):
-                self.parts += find_files(item)
-            elif hasattr(item, "with_format") and hasattr(item, "iter"):
-                self.parts.append(item)
-            else:
-                raise ValueError(
-                    "a source is a path, a URL or one datasets.Dataset (one split), "
-                    f"not a {type(item).__name__}; Dataset.from_pandas converts a DataFrame"
-                )
-        if not self.parts:
-            raise ValueError("the list of sources is empty")
+        limit = whole("max_record_length", self.max_record_length, 1)
+        _check_encoding(self.encoding)
+        self.wanted, self.findings, self._skipped = _headings(self.column), Findings(), Findings()
+        self.parts = _parts(self.source, self._skipped)
+        self._options = _Options(
+            self.wanted, self.format, self.encoding, self.sheet, limit, self.aligned, self.keep_hash
+        )
 
-    def stamp(self) -> list[Any] | None:
+    def stamp(self) -> list[object] | None:
         "What changes whenever the rows would, or None if some part cannot tell."
         marks = [
             part.stamp() if isinstance(part, File) else getattr(part, "_fingerprint", None)
             for part in self.parts
         ]
         options = [self.wanted, self.format, self.encoding, self.sheet, self.max_record_length]
-        return [marks, options] if all(marks) else None
+        switches = [name for name in ("aligned", "keep_hash") if getattr(self, name)]
+        return [marks, [*options, *switches]] if all(marks) else None
 
     def size(self) -> int | None:
         "The number of bytes to read, if all parts are files."
-        sizes = [p.fs.size(p.path) if isinstance(p, File) else None for p in self.parts]
-        return None if None in sizes else sum(filter(None, sizes))
+        sizes = [part.size() if isinstance(part, File) else 0 for part in self.parts]
+        return sum(sizes) if all(sizes) else None
 
-    def _open(self, file: File) -> tuple[str, Callable[[File], Iterator[pa.Table]]]:
-        "A file's format, and the function that reads it."
-        wanted, name, limit = self.wanted, file.name, self.max_record_length
-        with file.open() as stream:
-            format = self.format or MAGIC.get(stream.read(4))
-        if format == "parquet":
-            return format, read_parquet
-        if format == "xlsx":
-            return format, lambda f: read_workbook(f, wanted, self.sheet)
-        with closing(file.blocks(self.encoding, limit + 2**21, size=2**18)) as blocks:
-            sample = next(blocks, "")[: 2**18]
-        format = format or text_format(sample, wanted, name)
-        read: Callable[..., Iterator[pa.Table]] = partial(read_fasta, limit=limit)
-        if format in ("csv", "tsv"):
-            delimiter = "\t" if format == "tsv" else best_delimiter(sample, wanted)
-            read = partial(read_delimited, delimiter=delimiter, wanted=wanted, limit=limit)
-        elif format == "jsonl":
-            read = partial(read_json_lines, wanted=wanted)
-        elif format == "fastq":
-            read = partial(read_fastq, limit=limit)
-        elif format == "lines":
-            read = read_lines
-        return format, lambda f: read(f.blocks(self.encoding, limit), name=name)
-
-    def _standard(self, tables: Iterator[pa.Table], name: str) -> Iterator[pa.Table]:
-        "Tables of `id`, `sequence` and the rest. An error if there is no sequence at all."
-        chains, count, characters = list[str](), 0, 0
-        for raw in filter(len, tables):
-            chains = chains or sequence_columns(raw[:100].to_pydict(), self.wanted, name)
-            table = standard_table(raw, chains, count, name).combine_chunks()
-            lengths = Rows.from_arrow(table["sequence"].chunk(0)).lengths
-            if lengths.max() > self.max_record_length:
-                where = f"{name}: the record {table['id'][int(lengths.argmax())].as_py()!r}"
-                raise too_long(where, self.max_record_length)
-            count, characters = count + len(table), characters + int(lengths.sum())
-            yield table
-        if not characters:
-            raise ValueError(
-                f"{name} holds no sequences: check the file, and column= if it is a table"
+    def misread_by_v1(self) -> bool:
+        "Whether the start of some part shows that stores of version 1 hold other rows for it."
+        try:
+            return any(
+                _misread_by_v1(part, self._options, is_first=not i)
+                if isinstance(part, File)
+                else i > 0 and not _dataset_has_ids(part)
+                for i, part in enumerate(self.parts)
             )
+        except ValueError:
+            return True  # reading it again will name the cause
 
-    def _prepare(self, part: Any, progress: Callable[[int], Any]) -> tuple[str, pa.Schema, _Tables]:
-        "A part's name, its schema, and a function that reads it."
-        if not isinstance(part, File):
-            tables = self._standard(_dataset_tables(part), "the dataset")
-            first = next(tables)  # kept, since a stream may not start again
-            return "the dataset", first.schema, lambda: (t for ts in ([first], tables) for t in ts)
-        format, read = self._open(part)
-        preview = self._standard(read(part), part.name)
-        forms = column_forms(preview, part.name) if format in ("csv", "tsv", "xlsx") else {}
-
-        def typed(file: File) -> Iterator[pa.Table]:
-            return (with_numbers(t, forms) for t in self._standard(read(file), part.name))
-
-        schemas = [t.schema for t in preview] if format == "jsonl" else [next(typed(part)).schema]
-        return part.name, _merged(schemas), partial(typed, replace(part, progress=progress))
-
-    def read(self, progress: Callable[[int], Any] = int) -> Iterator[tuple[str, pa.Table]]:
-        "Every table, with the name of its file. `progress` hears of the bytes read."
-        parts = [self._prepare(part, progress) for part in self.parts]
-        schema = _merged([schema for _, schema, _ in parts])
-        for name, _, tables in parts:
-            for table in tables():
-                yield name, _conform(table, schema, name)
+    def read(self, progress: Callable[[int], object] = int) -> Iterator[tuple[str, pa.Table]]:
+        "Every table, with the name of its file. Fills `findings`; `progress` hears of the bytes."
+        self.findings, options, parts, rows = Findings(), self._options, list[_Part](), 0
+        self.findings.update(self._skipped)
+        for item in self.parts:
+            if isinstance(item, File):
+                parts += [_file_part(f, options, progress) for f in unpacked(item, self.findings)]
+            else:
+                parts.append(_dataset_part(item, options))
+        schema = merged_schema([part.schema for part in parts])
+        for part in parts:
+            context = options.context(part.name, self.findings)
+            for table in _standard(part.tables(context), context, rows):
+                rows += len(table)
+                yield part.name, conform(with_numbers(table, part.forms), schema, part.name)
 
 # %% ../../nbs/readers/readers.ipynb #d600058f
 def read_sequences(
-    source: Any,  # A path, glob, folder, URL or `datasets` data set, or a list of them
+    source: Source,  # A path, glob, folder, URL or `datasets` data set, or a list of them
     *,
     column: str | Sequence[str] | None = None,  # The sequence column; several are joined with `|`
-    format: str | None = None,  # Overrides what the content suggests; see below
-    encoding: str = "utf-8",  # Of a text file, such as "cp1252" or "utf-16"
+    format: Format | None = None,  # Overrides what the content suggests; see below
+    encoding: str = "utf-8",  # Of a text file, such as `"cp1252"` or `"utf-16"`
     sheet: str | None = None,  # The sheet of a workbook that has several with sequences
     max_record_length: int = MAX_RECORD_LENGTH,  # Longer sequences are refused
 ) -> "Dataset":
     """Read into memory, as the columns `id` and `sequence` and then the file's others.
 
-    Sequences lose whitespace and position numbers, and are otherwise as in the file.
-    Bad input raises `ValueError`, and a missing file `FileNotFoundError`."""
+    Sequences lose whitespace and position numbers, and are otherwise as in the file. One warning
+    counts whatever was left out or looks odd. Bad input raises `ValueError`, and a missing file
+    `FileNotFoundError`."""
     from datasets import Dataset
 
-    tables = []
-    for _, table in Reader(source, column, format, encoding, sheet, max_record_length).read():
+    reader, tables = Reader(source, column, format, encoding, sheet, max_record_length), []
+    for _, table in reader.read():
         sequences = pc.replace_substring_regex(table["sequence"], _TAG_OR_SPACING, r"\1")
         tables.append(table.set_column(1, "sequence", sequences))
+    if reader.findings:
+        where = source if isinstance(source, str | os.PathLike) else "the source"
+        warnings.warn(f"{where}: {'; '.join(reader.findings.lines())}", stacklevel=2)
     return Dataset(pa.concat_tables(tables))
