@@ -444,7 +444,7 @@ def test_swiss_prot_and_two_bit(read):
         file.write(genome)
     assert sk.read_sequences("memory://genomes/toy.2bit")["sequence"][:] == ["NCAGGAct"]
     for size in range(4, len(genome)):
-        with pytest.raises(ValueError, match=r"truncated|no sequences"):
+        with pytest.raises(ValueError, match="input.*truncated" if size > 32 else "input"):
             read(genome[:size])
 
 
