@@ -82,7 +82,6 @@ website:
             contents:
               - audit/display.ipynb
               - audit/stats.ipynb
-              - audit/plots.ipynb
           - section: "models: batches to results"
             contents:
               - models/inputs.ipynb

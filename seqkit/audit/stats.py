@@ -8,25 +8,31 @@ __all__ = ['MaskStats', 'mask_stats']
 # %% ../../nbs/audit/stats.ipynb #6d26c25b
 import copy
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from .display import Unbatched, unbatch
-from .plots import audit_figure
 from ..batches.loader import MLMLoader, stream_of
-from ..core.checks import whole
+from ..batches.stream import Stream
+from ..core.checks import printable, whole
 from ..core.kernels import Array, kernel
 from ..core.rng import fold_each
 from ..core.rows import Directory, fetch
 from ..examples.crop import INDEX, ROW, WINDOW, Cropping, crop_pieces
-from ..tokenizers.roles import Roles, roles_of
+from ..tokenizers.roles import Roles, Tokenizer, roles_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+    from matplotlib.figure import Figure
 
 # %% ../../nbs/audit/stats.ipynb #1e043fbe
 _BINS, _LONGEST_SPAN, _REMEMBERED, _TABULATED = 20, 64, 2**17, 1024
 _MASKABLE, _TARGETS, _MASKED, _REPLACED, _KEPT = range(5)
+_LOW_COVERAGE = 0.05
 
 
 class Estimate(NamedTuple):
@@ -60,7 +66,79 @@ def _add_coverage(chunks: Directory, plan: Array, crop: Cropping, tally: Array) 
                 tally[0, place * _BINS // len(tokens)] += 1
             reached = pieces[j, 1]
 
-# %% ../../nbs/audit/stats.ipynb #837d0a1d
+# %% ../../nbs/audit/stats.ipynb #1467fc9e
+class _Shares:
+    "Sums of five counts for each sequence, from which any ratio of them follows."
+
+    def __init__(self) -> None:
+        self.count, self.totals, self.products = 0, np.zeros(5), np.zeros((5, 5))
+
+    def add(self, counts: Array) -> None:
+        self.count += counts.shape[1]
+        self.totals += counts.sum(1)
+        self.products += counts @ counts.T
+
+    def of(self, part: int, whole: int) -> Estimate:
+        "A ratio of totals. Its interval treats sequences as independent, and tokens not."
+        total, count = max(self.totals[whole], 1), self.count
+        value = self.totals[part] / total
+        weights = np.array([1, -value])
+        spread = weights @ self.products[np.ix_([part, whole], [part, whole])] @ weights
+        margin = 1.96 * np.sqrt(max(spread, 0) * count / (count - 1)) / total if count > 1 else 1
+        return Estimate(float(value), float(max(value - margin, 0)), float(min(value + margin, 1)))
+
+# %% ../../nbs/audit/stats.ipynb #62c76f4f
+class _Faults:
+    "Counts of what should not happen."
+
+    def __init__(self, roles: Roles) -> None:
+        self.roles, self.seen = roles, set[int]()
+        self.targets, self.replacements = np.zeros((2, roles.size), np.int64)  # by id
+        self.padding_targets = self.no_target = self.again = self.same_mask = self.same_targets = 0
+
+    def add(self, found: Unbatched, replaced: Array, targets: Array) -> None:
+        rows, size = found.original, self.roles.size
+        self.targets += np.bincount(rows.values[found.target], minlength=size)
+        self.replacements += np.bincount(found.shown[replaced], minlength=size)
+        self.padding_targets += found.padding_targets
+        self.no_target += int((targets == 0).sum())
+        plain = fold_each(rows.positions(), rows.values.copy())
+        marked = fold_each(plain, found.target.astype(np.int64))
+        hashes = (np.add.reduceat(h, rows.offsets[:-1]).tolist() for h in (plain, marked))
+        for sequence, masked, count in zip(*hashes, targets.tolist(), strict=True):
+            if count and sequence in self.seen:  # it came before: with the same mask?
+                self.again += 1
+                self.same_mask += masked in self.seen
+                self.same_targets += int(count) * (masked in self.seen)
+            if len(self.seen) < _REMEMBERED:
+                self.seen.update((sequence, masked))
+
+    def _such_as(self, counts: Array) -> str:
+        ids = [i for i in np.argsort(-counts, kind="stable")[:3] if counts[i]]
+        names = ", ".join(printable(self.roles.tokens[i]) for i in ids)
+        return f", such as {names}" if names else ""
+
+    def sentences(self) -> list[str]:
+        odd, replaced, found = ~self.roles.maskable, max(self.replacements.sum(), 1), []
+        if count := self.targets[odd].sum() + self.padding_targets:
+            what = "special tokens, ambiguous bases, separators or padding"
+            found.append(f"{count:,} targets are {what}{self._such_as(self.targets * odd)}")
+        unusual = ~np.isin(range(self.roles.size), self.roles.pool)
+        kinds = {"special tokens or ambiguous bases": odd}
+        if self.replacements[unusual].sum() > self.replacements[odd].sum():
+            kinds["not standard residues"] = unusual
+        for what, ids in kinds.items():
+            if count := self.replacements[ids].sum():
+                such_as = self._such_as(self.replacements * ids)
+                found.append(f"{count:,} replacements ({count / replaced:.0%}) are {what}{such_as}")
+        if self.no_target:
+            found.append(f"{self.no_target:,} rows have no target")
+        if self.same_mask > self.again / 2 and self.same_targets >= 10:  # not by chance
+            share = f"{self.same_mask:,} of the {self.again:,}"
+            found.append(f"identical masks: {share} sequences that came again")
+        return found
+
+# %% ../../nbs/audit/stats.ipynb #5edd00c4
 class MaskStats:
     "What `mask_stats` found. Print it, plot it, or read the attributes listed below."
 
@@ -75,186 +153,249 @@ class MaskStats:
         self.lengths: Counter[int] = Counter()
         self.coverage: float | None = None
         self.coverage_by_position: Array | None = None
-        self._totals, self._products = np.zeros(5), np.zeros((5, 5))
-        self._faults: Counter[str] = Counter()
-        self._seen: set[int] = set()
-
-    def _add(self, batch: Mapping[str, Any]) -> None:
-        roles = self._roles
-        found = unbatch(batch, roles.pad, roles.size)
-        rows, shown, target = found.original, found.shown, found.target
-        true, lengths, place = rows.values, rows.lengths, rows.positions()
-        maskable, masked = roles.maskable[true], target & (shown == roles.mask)
-        replaced = target & ~masked & (shown != true)
-        kinds = (maskable | target, target, masked, replaced, target & ~masked & ~replaced)
-        counts = np.array([rows.count(flags) for flags in kinds], np.float64)
-        self._totals += counts.sum(1)
-        self._products += counts @ counts.T
-        self.sequences += len(rows)
-        self.positions += found.real.size
-        self.lengths.update(lengths.tolist())
-
-        some = counts[_MASKABLE] > 0
-        self.sequence_rates += np.histogram(
-            counts[_TARGETS, some] / counts[_MASKABLE, some], 50, (0, 1)
-        )[0]
-        bins = place * _BINS // np.repeat(lengths, lengths)
-        for tally, values, flags in [
-            (self.position_counts, bins, kinds[_MASKABLE]),
-            (self.position_targets, bins, target),
-            (self.token_counts, true, kinds[_MASKABLE]),
-            (self.token_targets, true, target),
-        ]:
-            tally += np.bincount(values[flags], minlength=len(tally))
-        opens = target & ((place == 0) | ~np.roll(target, 1))
-        runs = np.bincount(opens.cumsum()[target])[1:]
-        self.spans += np.bincount(np.minimum(runs, _LONGEST_SPAN), minlength=len(self.spans))
-        if self.replacements.size:
-            np.add.at(self.replacements, (true[replaced], shown[replaced]), 1)
-
-        self._faults.update(
-            special_targets=int((target & ~maskable).sum()) + found.padding_targets,
-            special_replacements=int((replaced & ~roles.maskable[shown]).sum()),
-            unusual_replacements=int((~np.isin(shown[replaced], roles.pool)).sum()),
-            no_target=int((counts[_TARGETS] == 0).sum()),
-        )
-        self._add_repeats(found, counts[_TARGETS])
-
-    def _add_repeats(self, found: Unbatched, targets: Array) -> None:
-        "Count sequences that came before, and those that came with the same mask."
-        rows = found.original
-        plain = fold_each(rows.positions(), rows.values.copy())
-        marked = fold_each(plain, found.target.astype(np.int64))
-        hashes = (np.add.reduceat(h, rows.offsets[:-1]).tolist() for h in (plain, marked))
-        for sequence, masked, count in zip(*hashes, targets.tolist(), strict=True):
-            if count and sequence in self._seen:
-                same = masked in self._seen
-                self._faults.update(again=1, same_mask=same, same_targets=int(count * same))
-            if len(self._seen) < _REMEMBERED:
-                self._seen.update((sequence, masked))
-
-    def _share(self, part: int, whole: int) -> Estimate:
-        "A ratio of totals. Its interval treats sequences as independent, and tokens not."
-        total, products = max(self._totals[whole], 1), self._products
-        value = self._totals[part] / total
-        spread = (
-            products[part, part]
-            - 2 * value * products[part, whole]
-            + value**2 * products[whole, whole]
-        )
-        margin = (
-            1.96 * np.sqrt(max(spread, 0) * self.sequences / (self.sequences - 1)) / total
-            if self.sequences > 1
-            else 1
-        )
-        return Estimate(float(value), float(max(value - margin, 0)), float(min(value + margin, 1)))
+        self._shares, self._faults = _Shares(), _Faults(_roles)
 
     @property
     def rate(self) -> Estimate:
         "The share of maskable tokens that are targets."
-        return self._share(_TARGETS, _MASKABLE)
+        return self._shares.of(_TARGETS, _MASKABLE)
 
     @property
     def masked(self) -> Estimate:
         "The share of targets that show the mask token."
-        return self._share(_MASKED, _TARGETS)
+        return self._shares.of(_MASKED, _TARGETS)
 
     @property
     def replaced(self) -> Estimate:
         "The share of targets that show another token."
-        return self._share(_REPLACED, _TARGETS)
+        return self._shares.of(_REPLACED, _TARGETS)
 
     @property
     def kept(self) -> Estimate:
         "The share of targets that show themselves."
-        return self._share(_KEPT, _TARGETS)
+        return self._shares.of(_KEPT, _TARGETS)
 
     @property
     def mean_span(self) -> float:
         "The mean length of a run of targets."
-        return float(self._totals[_TARGETS] / max(self.spans.sum(), 1))
+        return float(self.token_targets.sum() / max(self.spans.sum(), 1))
 
     @property
     def padding(self) -> float:
         "The share of positions that are padding."
-        return 1 - sum(length * count for length, count in self.lengths.items()) / max(
-            self.positions, 1
-        )
+        tokens = sum(length * count for length, count in self.lengths.items())
+        return 1 - tokens / max(self.positions, 1)
 
     @property
     def problems(self) -> list[str]:
         "What is probably a mistake, in words."
-        faults, replaced, found = self._faults, max(self._totals[_REPLACED], 1), []
-        if count := faults["special_targets"]:
-            found.append(f"{count:,} targets are special tokens, separators or padding")
-        if count := faults["special_replacements"]:
-            found.append(f"{count:,} replacements ({count / replaced:.0%}) are special tokens")
-        if (count := faults["unusual_replacements"]) > faults["special_replacements"]:
-            found.append(
-                f"{count:,} replacements ({count / replaced:.0%}) are not standard residues"
-            )
-        if count := faults["no_target"]:
-            found.append(f"{count:,} rows have no target")
-        if (
-            faults["same_mask"] > faults["again"] / 2 and faults["same_targets"] >= 10
-        ):  # not by chance
-            found.append(
-                f"identical masks: {faults['same_mask']:,} of the {faults['again']:,} "
-                "sequences that came again"
-            )
+        found = self._faults.sentences()
+        if self.coverage is not None and self.coverage < _LOW_COVERAGE:
+            remedy = "raise max_length, or use crop='windows'"
+            found.append(f"an epoch shows only {self.coverage:.2%} of the tokens: {remedy}")
         return found
 
-    def plot(self) -> Any:
+    def plot(self) -> "Figure":
         "A Matplotlib figure of all this."
-        return audit_figure(self)
+        return _figure(self)
 
     def __repr__(self) -> str:
         lines = {name: getattr(self, name) for name in ("rate", "masked", "replaced", "kept")}
         lines |= {"mean span": f"{self.mean_span:.2f}", "padding": f"{self.padding:.1%}"}
         if self.coverage is not None:
             lines["coverage"] = f"{self.coverage:.1%} of the rows' tokens"
-        title = f"{self.sequences:,} sequences, {self._totals[_TARGETS]:,.0f} targets"
+        title = f"{self.sequences:,} sequences, {self.token_targets.sum():,} targets"
         problems = [f"Problem: {problem}" for problem in self.problems] or ["No problems found"]
-        return "\n".join(
-            [title, *(f"  {name:10}{value}" for name, value in lines.items()), *problems]
-        )
+        table = (f"  {name:10}{value}" for name, value in lines.items())
+        return "\n".join([title, *table, *problems])
 
-# %% ../../nbs/audit/stats.ipynb #96668aaf
+# %% ../../nbs/audit/stats.ipynb #92185577
+def _add(stats: MaskStats, batch: Mapping[str, Any]) -> None:
+    "Count one batch."
+    roles = stats._roles
+    found = unbatch(batch, roles.pad, roles.size)
+    rows, shown, target = found.original, found.shown, found.target
+    true, lengths, place = rows.values, rows.lengths, rows.positions()
+    maskable, masked = roles.maskable[true] | target, target & (shown == roles.mask)
+    replaced = target & ~masked & (shown != true)
+    kinds = (maskable, target, masked, replaced, target & ~masked & ~replaced)
+    counts = np.array([rows.count(flags) for flags in kinds], np.float64)
+    stats._shares.add(counts)
+    stats._faults.add(found, replaced, counts[_TARGETS])
+    stats.sequences += len(rows)
+    stats.positions += found.real.size
+    stats.lengths.update(lengths.tolist())
+
+    some = counts[_MASKABLE] > 0
+    rates = counts[_TARGETS, some] / counts[_MASKABLE, some]
+    stats.sequence_rates += np.histogram(rates, 50, (0, 1))[0]
+    bins = place * _BINS // np.repeat(lengths, lengths)
+    for tally, values in [
+        (stats.position_counts, bins[maskable]),
+        (stats.position_targets, bins[target]),
+        (stats.token_counts, true[maskable]),
+        (stats.token_targets, true[target]),
+    ]:
+        tally += np.bincount(values, minlength=len(tally))
+    opens = target & ((place == 0) | ~np.roll(target, 1))
+    runs = np.bincount(opens.cumsum()[target])[1:]
+    stats.spans += np.bincount(np.minimum(runs, _LONGEST_SPAN), minlength=len(stats.spans))
+    if stats.replacements.size:
+        np.add.at(stats.replacements, (true[replaced], shown[replaced]), 1)
+
+
+def _cover(stats: MaskStats, stream: Stream, epochs: range) -> None:
+    "Find how much of its rows a stream's crops show."
+    tally = np.zeros((2, _BINS + 1), np.int64)
+    for plan, _ in (pool for epoch in epochs for pool in stream.pools(epoch)):
+        in_order = plan[np.lexsort((plan[:, WINDOW], plan[:, INDEX]))]
+        _add_coverage(stream.view.chunks.directory, in_order, stream.writer.crop, tally)
+    seen, total = tally
+    stats.coverage = float(seen.sum() / total.sum())
+    if total[:_BINS].any():
+        stats.coverage_by_position = seen[:_BINS] / np.maximum(total[:_BINS], 1)
+
+# %% ../../nbs/audit/stats.ipynb #221cc3b7
 def mask_stats(
     batches: Iterable[Mapping[str, Any]],  # Dicts with `input_ids` and `labels`, padded or packed
-    tokenizer: Any = None,  # By default an `MLMLoader`'s, or that of a `DataLoader`'s collator
+    # By default an `MLMLoader`'s, or that of a `DataLoader`'s collator
+    tokenizer: Tokenizer | None = None,
     *,
     epochs: int = 1,  # How often to iterate; 2 can find masks that repeat
 ) -> MaskStats:
     "Audit a stream of batches in bounded memory. An `MLMLoader` keeps its epoch and position."
     loader = copy.copy(batches) if isinstance(batches, MLMLoader) else None
-    if tokenizer is None:
-        owner = getattr(batches, "collate_fn", None) if loader is None else loader.corpus
-        if (tokenizer := getattr(owner, "tokenizer", None)) is None:
+    if tokenizer is None and loader is not None:
+        roles = stream_of(loader).view.roles
+    else:
+        collator = getattr(batches, "collate_fn", None)
+        if (tokenizer := tokenizer or getattr(collator, "tokenizer", None)) is None:
             raise ValueError("pass the tokenizer, which tells the mask token from the others")
-    stats, tally = MaskStats(roles_of(tokenizer)), np.zeros((2, _BINS + 1), np.int64)
-    stream = [batches] if isinstance(batches, Mapping) else batches if loader is None else loader
-    for epoch in range(whole("epochs", epochs, 1)):
-        if loader is not None:
-            loader.set_epoch(loader.epoch)
-            source = stream_of(loader)
-            for plan, _ in source.pools(loader.epoch):
-                in_order = plan[np.lexsort((plan[:, WINDOW], plan[:, INDEX]))]
-                _add_coverage(source.view.chunks.directory, in_order, source.writer.crop, tally)
+        roles = roles_of(tokenizer)
+    stats, epochs = MaskStats(roles), whole("epochs", epochs, 1)
+    if loader is not None:
+        loader.set_epoch(loader.epoch)
+        _cover(stats, stream_of(loader), range(loader.epoch, loader.epoch + epochs))
+    source = [batches] if isinstance(batches, Mapping) else batches if loader is None else loader
+    for epoch in range(epochs):
         before = stats.sequences
-        for batch in stream:
-            stats._add(batch)
+        for batch in source:
+            _add(stats, batch)
         if stats.sequences == before:
             raise ValueError(f"there were no batches in epoch {epoch}: is the iterator used up?")
-    if loader is not None:
-        stats.coverage = float(tally[0].sum() / tally[1].sum())
-        if tally[1, :_BINS].any():
-            stats.coverage_by_position = tally[0, :_BINS] / np.maximum(tally[1, :_BINS], 1)
     return stats
 
-# %% ../../nbs/audit/stats.ipynb #13c071fb
+# %% ../../nbs/audit/stats.ipynb #5c57aaa6
 def quick_stats(loader: MLMLoader) -> tuple[str, MaskStats]:
-    "An audit that stays quick on a large corpus, and what it covers."
-    if len(loader.corpus) <= 50_000:
-        return "One epoch", mask_stats(loader)
-    return "The first 500 batches", mask_stats(islice(loader, 500), loader.corpus.tokenizer)
+    "An audit of all ranks' epoch 0 that stays quick on a large corpus, and what it covers."
+    stream = stream_of(loader)
+    stats, small = MaskStats(stream.view.roles), len(stream.view) <= 50_000
+    for plan in islice(stream.plans(0), None if small else 500):
+        _add(stats, stream.write(plan))
+    if small:
+        _cover(stats, stream, range(1))
+    return "One epoch" if small else "The first 500 batches", stats
+
+# %% ../../nbs/audit/stats.ipynb #15ebf271
+_BLUE, _ORANGE = "#0072B2", "#D55E00"
+_PERCENT = np.linspace(2.5, 97.5, _BINS)
+
+
+def _label_tokens(side: "Axis", tokens: Sequence[str]) -> None:
+    ticks = range(0, len(tokens), -(-len(tokens) // 36) or 1)
+    upright = side is side.axes.xaxis and max(map(len, tokens), default=0) > 1
+    labels = [printable(tokens[i]) for i in ticks]
+    side.set_ticks(ticks, labels, fontsize=6.5, parse_math=False, rotation=90 * upright)
+
+
+def _blank(axis: "Axes", reason: str) -> None:
+    axis.text(0.5, 0.5, reason, ha="center", va="center", transform=axis.transAxes)
+    axis.set(xticks=[], yticks=[], xlabel="", ylabel="")
+
+
+def _draw_shares(axis: "Axes", places: Array, hits: Array, totals: Array, overall: float) -> None:
+    "Shares with binomial 95% intervals, beside the overall rate."
+    share = hits / np.maximum(totals, 1)
+    error = 1.96 * np.sqrt(np.maximum(share * (1 - share), 0) / np.maximum(totals, 1))
+    seen = totals > 0
+    axis.errorbar(places[seen], share[seen], error[seen], fmt="o", ms=3, color=_BLUE)
+    axis.axhline(overall, color=_ORANGE, ls="--", lw=1)
+    axis.set(
+        ylim=(0, min(1.05, 1.3 * max(share.max(initial=0), 0.01))), ylabel="share that are targets"
+    )
+
+
+def _draw_rates(
+    stats: MaskStats, rates: "Axes", fates: "Axes", positions: "Axes", tokens: "Axes"
+) -> None:
+    rate, edges = stats.rate, np.linspace(0, 1, len(stats.sequence_rates) + 1)
+    rates.stairs(stats.sequence_rates, edges, fill=True, color=_BLUE)
+    rates.set(
+        title=f"Rate: {rate}", xlabel="share of a sequence that is targets", ylabel="sequences"
+    )
+
+    shares = np.array([stats.masked, stats.replaced, stats.kept])
+    errors = np.abs(shares[:, 1:].T - shares[:, 0])
+    bars = fates.bar(["masked", "replaced", "kept"], shares[:, 0], yerr=errors, color=_BLUE)
+    fates.bar_label(bars, [f"{share:.1%}" for share in shares[:, 0]])
+    fates.set(title="What targets show", ylabel="share of targets", ylim=(0, 1.12))
+
+    _draw_shares(positions, _PERCENT, stats.position_targets, stats.position_counts, rate.value)
+    positions.set(title="Rate by position", xlabel="position in the sequence (%)")
+
+    ids = np.sort(np.argsort(-stats.token_counts, kind="stable")[:70])
+    ids = ids[stats.token_counts[ids] > 0]
+    hits, totals = stats.token_targets[ids], stats.token_counts[ids]
+    _draw_shares(tokens, np.arange(len(ids)), hits, totals, rate.value)
+    _label_tokens(tokens.xaxis, [stats.tokens[i] for i in ids])
+    tokens.set(title="Rate by token")
+
+# %% ../../nbs/audit/stats.ipynb #3272f72e
+def _draw_rows(
+    stats: MaskStats, spans: "Axes", swaps: "Axes", lengths: "Axes", crops: "Axes"
+) -> None:
+    longest = max(int(np.flatnonzero(stats.spans).max(initial=0)), 5)
+    spans.bar(range(1, longest + 1), stats.spans[1 : longest + 1], color=_BLUE)
+    spans.set(
+        title=f"Runs of targets: mean {stats.mean_span:.2f}",
+        xlabel="length of the run",
+        ylabel="runs",
+    )
+    spans.locator_params(axis="x", integer=True)
+
+    old, new = (np.flatnonzero(stats.replacements.sum(axis)) for axis in (1, 0))
+    swaps.set(title="Replacements", xlabel="replacement", ylabel="original")
+    if len(old):
+        image = swaps.imshow(stats.replacements[np.ix_(old, new)], cmap="Blues", aspect="auto")
+        swaps.figure.colorbar(image, label="count")
+        _label_tokens(swaps.xaxis, [stats.tokens[i] for i in new])
+        _label_tokens(swaps.yaxis, [stats.tokens[i] for i in old])
+        swaps.tick_params("y", labelsize=5.5)
+    else:
+        _blank(swaps, "none, or too many tokens to tabulate")
+
+    lengths.hist(list(stats.lengths), 40, weights=list(stats.lengths.values()), color=_BLUE)
+    lengths.set(title=f"Lengths: {stats.padding:.1%} padding", xlabel="tokens", ylabel="sequences")
+
+    crops.set(
+        title="Crop coverage", xlabel="position in a cropped sequence (%)", ylabel="share seen"
+    )
+    if stats.coverage_by_position is None:
+        _blank(
+            crops,
+            "known only for an MLMLoader" if stats.coverage is None else "no sequence was cropped",
+        )
+    else:
+        crops.plot(_PERCENT, stats.coverage_by_position, "o-", ms=3, color=_BLUE)
+        crops.set(title=f"Crop coverage: {stats.coverage:.1%} of all tokens", ylim=(0, 1.05))
+
+
+def _figure(stats: MaskStats) -> "Figure":
+    import matplotlib.pyplot as plt
+
+    figure, grid = plt.subplots(4, 2, figsize=(8.5, 10), layout="constrained")
+    if "inline" in plt.get_backend():  # a notebook shows the returned figure: not twice
+        plt.close(figure)
+    _draw_rates(stats, *grid[:2].ravel())
+    _draw_rows(stats, *grid[2:].ravel())
+    return figure

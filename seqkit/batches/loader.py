@@ -148,6 +148,16 @@ def stream_of(loader: Loader) -> Stream:
     return loader._stream
 
 
+def ranks_of(loader: Loader) -> Ranks:
+    "The rank that a loader serves, and how many share its stream."
+    return loader._ranks()
+
+
+def steps_left(loader: Loader) -> int:
+    "The number of steps in the loader's next pass, which is fewer than `len` after a resume."
+    return loader._stream.steps_from(loader._start, loader._ranks().size)
+
+
 def _recorded_masking(masking: Masking, masker: Masker, view: View) -> dict[str, Setting]:
     "A masking's fields, with a hash for each that stands for a table."
     tables = {"rate": masker.rules.rates} if callable(masking.rate) else {}

@@ -115,6 +115,14 @@ class Stream:
             self._counted = {epoch: sum(len(pool.ends) for pool in self.pools(epoch))}
         return -(-self._counted[epoch] // size)
 
+    def steps_from(self, start: Position, size: int) -> int:
+        "How many steps are left of an epoch at `start`."
+        if start == Position(start.epoch):
+            return self.steps(start.epoch, size)
+        return sum(
+            1 for _ in deal(self.pools(start.epoch, start.pool), start.example, Ranks(0, size))
+        )
+
     def check_ranks(self, size: int) -> None:
         "Refuse a number of ranks that is plainly too large, without planning."
         if self.settings.crop != "windows":
