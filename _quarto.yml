@@ -53,11 +53,9 @@ website:
             contents:
               - readers/readers.ipynb
               - readers/files.ipynb
-              - readers/formats.ipynb
+              - readers/guessing.ipynb
               - readers/fasta.ipynb
               - readers/tables.ipynb
-              - readers/columns.ipynb
-              - readers/numbers.ipynb
               - readers/tidy.ipynb
           - section: "corpus: records to stored rows"
             contents:
@@ -86,9 +84,11 @@ website:
             contents:
               - models/inputs.ipynb
               - models/packing.ipynb
+              - models/attention.ipynb
               - models/perplexity.ipynb
               - models/checkpoints.ipynb
               - models/cli.ipynb
+              - models/loss.ipynb
               - models/train.ipynb
       - section: "compat: other projects' names"
         contents:
