@@ -22,6 +22,7 @@ website:
     collapse-level: 2
     contents:
       - {text: Start here, href: index.ipynb}
+      - walkthrough.ipynb
       - section: Tutorials
         contents:
           - tutorials/continue_esm2.ipynb
@@ -69,13 +70,18 @@ website:
             contents:
               - examples/crop.ipynb
               - examples/masking.ipynb
+              - examples/tracks.ipynb
               - examples/targets.ipynb
           - section: "batches: examples to batches"
             contents:
               - batches/loader.ipynb
-              - batches/planner.ipynb
-              - batches/writer.ipynb
               - batches/collator.ipynb
+              - batches/sampler.ipynb
+              - batches/planner.ipynb
+              - batches/dealer.ipynb
+              - batches/writer.ipynb
+              - batches/state.ipynb
+              - batches/stream.ipynb
           - section: "audit: look at batches"
             contents:
               - audit/display.ipynb
@@ -86,9 +92,9 @@ website:
               - models/packing.ipynb
               - models/attention.ipynb
               - models/perplexity.ipynb
+              - models/loss.ipynb
               - models/checkpoints.ipynb
               - models/cli.ipynb
-              - models/loss.ipynb
               - models/train.ipynb
       - section: "compat: other projects' names"
         contents:

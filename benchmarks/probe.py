@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import seqkit as sk
+from seqkit.batches.loader import stream_of
 
 
 def memory(field: str) -> float:
@@ -32,7 +33,8 @@ def first_batch(path: str) -> dict[str, float]:
             loader = sk.MLMLoader(sk.Corpus.open(path), rank=0, world_size=8, **layout)
             if resume:
                 loader.load_state_dict(
-                    loader.state_dict() | {"pool": loader._pool_count * 3 // 4, "example": 5000}
+                    loader.state_dict()
+                    | {"pool": stream_of(loader).pool_count * 3 // 4, "example": 5000}
                 )
             batches = iter(loader)
             next(batches)
