@@ -16,7 +16,8 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 # %% ../../nbs/models/attention.ipynb #45e3d9cc
-@torch.compiler.disable  # the lengths differ in each batch, and each would be compiled anew
+# The lengths differ in each batch, and each would be compiled anew.
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def attend_apart(
     query: Tensor,  # Positions x heads x features
     key: Tensor,  # The same, perhaps with fewer heads
@@ -45,7 +46,7 @@ def attend_apart(
     return torch.cat(results)
 
 # %% ../../nbs/models/attention.ipynb #e24eeed5
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _has_varlen(device: torch.device) -> bool:
     "Whether this card, and this build of PyTorch, have the kernel."
     if device.type != "cuda" or torch.cuda.get_device_capability(device) < (8, 0):

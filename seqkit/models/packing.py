@@ -15,6 +15,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from ..batches.writer import Batch
 from .attention import PACKED_ATTENTION, register_attention
 from .inputs import evaluating, unwrapped
 
@@ -211,7 +212,7 @@ def enable_packing(
 # %% ../../nbs/models/packing.ipynb #89cc0f7b
 def packed_inputs(
     model: nn.Module,  # A transformers model, also inside DDP or `torch.compile`
-    batch: Mapping[str, Any],  # From a loader, packed or not
+    batch: Batch | Mapping[str, Any],  # From a loader, packed or not
 ) -> dict[str, Any]:
     """The keyword arguments for `model`, on its device. Entries that it does not take are left out.
 
@@ -245,7 +246,7 @@ def _outputs(model: nn.Module, inputs: Mapping[str, Any]) -> Tensor:
 # %% ../../nbs/models/packing.ipynb #f196dbc9
 def check_packing(
     model: nn.Module,  # In float32; its output must have `logits` or `last_hidden_state`
-    batch: Mapping[str, Any],  # A packed batch
+    batch: Batch | Mapping[str, Any],  # A packed batch
     *,
     # Your own recipe, if any
     inputs: Callable[[Any, Mapping[str, Any]], Mapping[str, Any]] = packed_inputs,
