@@ -114,7 +114,7 @@ def _marked(true: int, shown: int, target: bool, roles: Roles) -> tuple[str, str
 # %% ../../nbs/audit/display.ipynb #250835e4
 def show_batch(
     batch: Mapping[str, Any],  # `input_ids` and `labels`, padded or packed, from any library
-    tokenizer: Tokenizer | Corpus,  # With a corpus, a batch that has `index` shows its rows' ids
+    tokenizer: "Tokenizer | Corpus",  # With a corpus, a batch that has `index` shows its rows' ids
     *,
     rows: int = 8,  # How many sequences to show
     width: int = 120,  # How many tokens of each

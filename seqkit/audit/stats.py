@@ -259,7 +259,7 @@ def _cover(stats: MaskStats, stream: Stream, epochs: range) -> None:
 def mask_stats(
     batches: Iterable[Mapping[str, Any]],  # Dicts with `input_ids` and `labels`, padded or packed
     # By default an `MLMLoader`'s, or that of a `DataLoader`'s collator
-    tokenizer: Tokenizer | None = None,
+    tokenizer: "Tokenizer | None" = None,
     *,
     epochs: int = 1,  # How often to iterate; 2 can find masks that repeat
 ) -> MaskStats:
