@@ -617,6 +617,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                       'seqkit.readers.fasta._check_line_breaks': ( 'readers/fasta.html#_check_line_breaks',
                                                                                    'seqkit/readers/fasta.py'),
                                       'seqkit.readers.fasta._is_one_word': ('readers/fasta.html#_is_one_word', 'seqkit/readers/fasta.py'),
+                                      'seqkit.readers.fasta._may_be_marked': ( 'readers/fasta.html#_may_be_marked',
+                                                                               'seqkit/readers/fasta.py'),
                                       'seqkit.readers.fasta._records': ('readers/fasta.html#_records', 'seqkit/readers/fasta.py'),
                                       'seqkit.readers.fasta._row': ('readers/fasta.html#_row', 'seqkit/readers/fasta.py'),
                                       'seqkit.readers.fasta._split_chains': ('readers/fasta.html#_split_chains', 'seqkit/readers/fasta.py'),

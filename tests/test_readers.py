@@ -512,6 +512,13 @@ def test_a_digit_for_each_residue_stays_text(read, sequence, cells, expected):
     assert [row["x"] for row in read(text)] == (expected or cells)
 
 
+def test_a_point_beside_decimal_commas_is_not_guessed(read):
+    with pytest.warns(match="'reads' stays text, because '1.200' is ambiguous"):
+        rows = read("```\nseq;kd;reads;ph\nMKV;0,5;1.200;7.25\nGG;2;3;7\n```\n")
+    assert [(row["reads"], row["ph"]) for row in rows] == [("1.200", 7.25), ("3", 7)]
+    assert read("seq;reads\nMKV;1.200\n")[0]["reads"] == 1.2
+
+
 def test_arrows_other_kinds_of_text(tmp_path, read):
     for file in "ab":
         names = pa.array([f"{file}{i}" for i in range(100)])

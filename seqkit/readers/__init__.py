@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import chain, islice
 from typing import TYPE_CHECKING, TypeAlias, get_args
 
@@ -79,13 +79,11 @@ def _note_missing(
         ids = table["id"].filter(rows)
         findings.add(key, ids[:3].to_pylist(), len(ids))
 
+    words = pa.array(PLACEHOLDERS, pa.large_binary())
+    starts = (pc.binary_slice(raw[name].cast(pa.large_binary()), 0, 8) for name in chains)
+    odd = [pc.is_in(start, words) for start in starts]  # 8 bytes tell, and hash quickly
+    note("placeholder", reduce(pc.or_, odd))
     note("no_sequence", pc.less(pc.binary_length(table["sequence"]), len(chains)))
-    odd = pa.repeat(False, len(raw))
-    for name in chains:
-        cells = raw[name].cast(pa.large_string())
-        if (pc.min(pc.binary_length(cells)).as_py() or 0) < 8:  # spares hashing long sequences
-            odd = pc.or_(odd, pc.is_in(cells, pa.array(PLACEHOLDERS, cells.type)))
-    note("placeholder", odd)
 
 
 def _standard(tables: Iterable[pa.Table], context: Context, first_row: int) -> Iterator[pa.Table]:
@@ -98,7 +96,8 @@ def _standard(tables: Iterable[pa.Table], context: Context, first_row: int) -> I
         if lengths.max() > context.limit:
             where = f"{name}: the record {table['id'][int(lengths.argmax())].as_py()!r}"
             raise too_long(where, context.limit)
-        _note_missing(raw, table, chains, context.findings)
+        if chains[1:] or lengths.min() <= max(map(len, PLACEHOLDERS)):
+            _note_missing(raw, table, chains, context.findings)
         first_row, characters = first_row + len(table), characters + int(lengths.sum())
         yield table
     if not characters:
@@ -205,7 +204,7 @@ def _misread_by_v1(file: File, options: _Options, is_first: bool) -> bool:
         with warnings.catch_warnings(action="ignore"):
             forms = column_forms([table], file.name)
         stayed_text = partial(pc.match_substring_regex, pattern=r"^0\d|\d{19}")
-        return any(
+        return "mixed" in forms.values() or any(
             form == "digits" and not pc.any(stayed_text(table[name])).as_py()
             for name, form in forms.items()
         )

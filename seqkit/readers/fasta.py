@@ -199,15 +199,31 @@ def _check_line_breaks(suspects: pa.Table, name: str) -> None:
                 "add the missing line break"
             )
 
-# %% ../../nbs/readers/fasta.ipynb #4dee62aa
+# %% ../../nbs/readers/fasta.ipynb #5e99a405
 _NOT_SEQUENCE = (
     r"(?i)^((ss|sa|aa)_(pred|conf|dssp)$|\w+:\w+:(secstr|disorder)$"
     r"|(ligand|glycan)\||\w+\|(smiles|ccd)(\||$))"
 )
 _PROTEIN = r"(?i)^(protein\||\w+\|protein(\||$))"
 _NUCLEIC = r"(?i)^([dr]na\||\w+\|[dr]na(\||$))"
+_UNDERSCORE, _BAR, _COLON, _S, _T = b"_|:st"
 _CHAIN_LENGTHS = re.compile(r"#(\d+(?:,\d+)*)\s+\d+(?:,\d+)*")
 _ONE_WORD = re.compile(r"[*|.-]*([A-Z][A-Z*|:.-]*|[a-z][a-z*|.-]*)(?<!:)")
+
+# %% ../../nbs/readers/fasta.ipynb #4dee62aa
+@kernel
+def _may_be_marked(ids: Array, offsets: Array) -> bool:
+    "A quick look that spares plain ids, and UniProt's `sp|` and `tr|`, the patterns above."
+    for row in range(len(offsets) - 1):
+        name = ids[offsets[row] : offsets[row + 1]]
+        if len(name) == 7 and name[2] == _UNDERSCORE:
+            return True
+        if len(name) > 2 and name[2] == _BAR and name[0] in (_S, _T):
+            continue
+        for byte in name:
+            if byte in (_BAR, _COLON):
+                return True
+    return False
 
 
 @dataclass
@@ -221,7 +237,8 @@ class _Marks:
     def without_marked(self, table: pa.Table) -> pa.Table:
         "`table` without the records that are marked as something else."
         ids, matches = table["id"], partial(pc.match_substring_regex, table["id"])
-        if not pc.any(matches(f"{_NOT_SEQUENCE}|{_PROTEIN}|{_NUCLEIC}")).as_py():
+        rows, any_mark = Rows.from_arrow(ids.chunk(0)), f"{_NOT_SEQUENCE}|{_PROTEIN}|{_NUCLEIC}"
+        if not (_may_be_marked(rows.values, rows.offsets) and pc.any(matches(any_mark)).as_py()):
             return table
         self.findings.add("not_sequence", ids.filter(matches(_NOT_SEQUENCE)).to_pylist())
         self.nucleic.add("mixed_molecules", ids.filter(matches(_NUCLEIC)).to_pylist())

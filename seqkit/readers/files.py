@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, cast
 
 import fsspec
+import numpy as np
 from fsspec.implementations.local import LocalFileSystem
 from xopen import xopen
 
@@ -102,7 +103,8 @@ def _check_text(block: str, name: str, line: int, encoding: str) -> None:
 def _text_blocks(text: io.TextIOWrapper, name: str, limit: int, size: int) -> Iterator[str]:
     line = 1
     while block := text.read(size):
-        rest = text.readline(limit + size if "\0\0" not in block else 0)
+        is_binary = "\0" in block and "\0\0" in block  # and may have no line end to wait for
+        rest = "" if is_binary else text.readline(limit + size)
         block += rest
         if "\0" in block:  # MMseqs2 ends each alignment with one
             block = re.sub(r"(?m)^\0(?=>|$)|\0\Z", "", block)
@@ -110,7 +112,8 @@ def _text_blocks(text: io.TextIOWrapper, name: str, limit: int, size: int) -> It
         if len(rest) == limit + size:
             line += block.count("\n", 0, -1)
             raise too_long(f"{name}, line {line},", limit)
-        block, line = block.replace("\ufeff", ""), line + block.count("\n")
+        line += int(np.count_nonzero(np.frombuffer(block.encode(), np.uint8) == 10))  # beats count
+        block = block.replace("\ufeff", "")
         yield block if block.endswith("\n") else block + "\n"
 
 # %% ../../nbs/readers/files.ipynb #d2dc99c4

@@ -287,6 +287,7 @@ def is_a3m(sample: str, name: str) -> bool:
 # %% ../../nbs/readers/guessing.ipynb #4a5c2dfa
 _SPACE = r" \x{a0}\x{202f}'"
 _SIGN = r"[-+\x{2212}]?"
+_POINTED = rf"{_SIGN}(0|[1-9]\d{{0,2}}(\.\d{{3}})?)"
 _BLANK = r"(?i:|-|#?n/?a|nan|null|none|#(div/0|value|num|ref|null)!|#name\?)"
 
 
@@ -296,7 +297,7 @@ def _decimal(point: str, marks: str) -> str:
     return rf"{_SIGN}((({whole})([{point}]\d*)?|[{point}]\d+)([eE][+-]?\d+)?|[Ii]nf(inity)?)"
 
 
-Form = Literal["blank", "whole", "ambiguous", "point", "comma", "digits", "text", "spare"]
+Form = Literal["blank", "whole", "ambiguous", "point", "comma", "mixed", "digits", "text", "spare"]
 _FORMS: dict[Form, str] = {  # the first form that fits every cell wins
     "blank": "",
     "whole": r"-?(0|[1-9]\d{0,17})",
@@ -343,6 +344,7 @@ class _Column:
     empty: bool = True
     per_residue: bool = True
     longest: int = 0
+    may_be_thousands: bool = True  # every point has three digits after it, as in 1.200
 
     def add(self, cells: pa.ChunkedArray, sequences: pa.ChunkedArray) -> None:
         self.empty &= pc.all(pc.equal(cells, ""), min_count=0).as_py()
@@ -350,6 +352,8 @@ class _Column:
         cells = cells.filter(filled)
         self.per_residue = self.per_residue and _digit_a_residue(cells, sequences.filter(filled))
         self.longest = max(self.longest, pc.max(pc.binary_length(cells)).as_py() or 0)
+        if self.may_be_thousands:
+            self.may_be_thousands = pc.all(_match(cells, _POINTED), min_count=0).as_py()
         numbers = _match(cells, _FORMS["point"], _FORMS["comma"])
         self.lead += 2 * pc.sum(numbers, min_count=0).as_py() - len(cells)
         for form in _FORMS.keys() - self.misfits.keys():
@@ -366,6 +370,9 @@ class _Column:
         "Why a column that is mostly numbers stays text."
         if form == "ambiguous":
             return f"{self.misfits['whole']!r} is ambiguous: save it without thousands marks"
+        if form == "mixed":
+            cell = self.misfits["ambiguous"]
+            return f"{cell!r} is ambiguous beside decimal commas: save it without thousands marks"
         if form != "text" or self.lead <= 0:
             return None
         cells = dict.fromkeys([self.misfits["point"], self.misfits["comma"]])
@@ -382,8 +389,11 @@ def column_forms(tables: Iterable[pa.Table], where: str) -> dict[str, Form]:
         for name in table.column_names[2:]:
             columns.setdefault(name, _Column()).add(rows[name], rows["sequence"])
     forms: dict[str, Form] = {}
+    has_commas = any(column.form() == "comma" for column in columns.values())
     for name, column in columns.items():
         form = column.form()
+        if form == "point" and has_commas and column.may_be_thousands:
+            form = "mixed"
         if doubt := column.doubt(form):
             warnings.warn(f"{where}: column {name!r} stays text, because {doubt}", stacklevel=2)
         # A delimiter at the end of each line leaves a column with no name and no cells.

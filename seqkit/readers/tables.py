@@ -47,9 +47,10 @@ def grid_tables(numbered: Iterable[tuple[int, list[str]]], context: Context) -> 
     def records() -> Iterator[list[str]]:
         for line, row in chain(top[start + 1 :], rows):
             fits = len(row) >= width and not any(row[len(header) :])
+            is_data = fits and any(row[1:])  # such as a row whose id is #2
             if row == header:
                 findings.add("repeated_header", [f"line {line}"])
-            elif is_comment(row[0], context.keep_hash, ("#",)) and not (fits and any(row[1:])):
+            elif is_comment(row[0], context.keep_hash, ("#", "```")) and not is_data:
                 findings.add("comment", [" ".join(row).strip()])
             elif fits:
                 yield (row + [""] * len(header))[: len(header)]
