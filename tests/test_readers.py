@@ -32,7 +32,9 @@ from xopen import xopen
 import seqkit as sk
 from seqkit.readers import Reader
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(left out|skipped|rows have)")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(left out|skipped|rows without|sequences that may)"
+)
 
 ROWS = [("a", "MKVLAGHWQR"), ("é|2", "NA"), ("a", "CASS|GILG")]
 FASTA = b">a\nMKVLAGHWQR\n>b\nCASSLAPG\n"
@@ -272,6 +274,8 @@ def test_an_archive_cut_anywhere_is_refused(read, packer):
         (b">a\nMKV\n" + bytes(99), "line 3.*binary"),
         (b">Cluster 0\n0\t1089aa, >a... *\n", "CD-HIT"),
         (b"LOCUS       NC_005816\n", "not valid genbank"),
+        (b"a.fa".ljust(257, b"\0") + b"ustar", "tar archive"),
+        (b'[{"a":' * 10**5, "not valid JSON"),
         (b"@HD\tVN:1.6\n", "SAM"),
         (b"MKT\n>a\nGAV\n", "line 1, has a sequence before"),
         (b"; note\nacgt\n>a\nGAV\n", "line 2, has a sequence before"),
@@ -394,8 +398,8 @@ def test_dialects_and_what_they_leave_out(reader, text, options, expected, count
 
 def test_one_warning_counts_across_files(tmp_path):
     for name in "ab":
-        (tmp_path / f"{name}.csv").write_text(f"id,seq\n{name}1,MKV\n{name}2,\n{name}3,\n")
-    with pytest.warns(match=r"4 rows have no sequence \('a2', 'a3', 'b2'\)") as caught:
+        (tmp_path / f"{name}.csv").write_text(f"id,seq\n{name}1,MKV\n{name}2,\n{name}3,12\n")
+    with pytest.warns(match=r"rows without a sequence: 4 \('a2', 'a3', 'b2'\)") as caught:
         assert len(sk.read_sequences(tmp_path)) == 6
     assert len(caught) == 1
     with warnings.catch_warnings(action="error"):
@@ -459,7 +463,7 @@ def test_json_arrays_and_archives(read):
         "x/1.fa.gz": gzip.compress(FASTA),
         "__MACOSX/x/._1.fa.gz": bytes(9),
     }
-    with pytest.warns(match="1 files were skipped.*MACOSX"):
+    with pytest.warns(match="files skipped: 1.*MACOSX"):
         assert [row["id"] for row in read(archive(members))] == ["a", "b", "2", "3"]
 
 
@@ -485,7 +489,7 @@ def test_a_folder_as_pipelines_leave_it(tmp_path):
     (top / "_SUCCESS").touch()
     (top / "linked").symlink_to(other)
     (other / "back").symlink_to(top)
-    with pytest.warns(match="2 files were skipped.*_SUCCESS.*linked/back"):
+    with pytest.warns(match="files skipped: 2.*_SUCCESS.*linked/back"):
         assert sk.read_sequences(top)["id"][:] == ["b", "md5_family"]
 
 

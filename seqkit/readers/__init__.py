@@ -34,6 +34,7 @@ from seqkit.readers.guessing import (
     MAGIC,
     PLACEHOLDERS,
     SAMPLE_SIZE,
+    TAR_MARK,
     Form,
     best_delimiter,
     column_forms,
@@ -127,7 +128,10 @@ class _Options:
     def parser(self, file: File) -> tuple[Format, _Parser]:
         "A file's format, and the function that reads it."
         with file.open() as stream:
-            format = self.format or MAGIC.get(stream.read(4))
+            start = stream.read(TAR_MARK.stop)
+        if start[TAR_MARK] == b"ustar" and b"\0" in start:
+            raise ValueError(f"{file.name} is a tar archive: unpack it first")
+        format = self.format or MAGIC.get(start[:4])
         if format == "parquet":
             return format, lambda file, _: read_parquet(file)
         if format == "xlsx":
@@ -337,6 +341,8 @@ def read_sequences(
     reader, tables = Reader(source, column, format, encoding, sheet, max_record_length), []
     for _, table in reader.read():
         sequences = pc.replace_substring_regex(table["sequence"], _TAG_OR_SPACING, r"\1")
+        emptied = pc.and_(pc.equal(sequences, ""), pc.not_equal(table["sequence"], ""))
+        reader.findings.add("no_sequence", table["id"].filter(emptied).to_pylist())
         tables.append(table.set_column(1, "sequence", sequences))
     if reader.findings:
         where = source if isinstance(source, str | os.PathLike) else "the source"

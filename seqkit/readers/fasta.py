@@ -321,7 +321,7 @@ class _Lines(io.TextIOBase):
         except (ValueError, AssertionError, LookupError, RuntimeError) as error:
             raise ValueError(
                 f"{self.context.name}, line {self.number}, is not valid {format} ({error}): "
-                "was the file cut short?"
+                "was it cut short, or is format= wrong?"
             ) from error
 
 # %% ../../nbs/readers/fasta.ipynb #2f684302

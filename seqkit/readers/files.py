@@ -32,15 +32,15 @@ if TYPE_CHECKING:
 
 # %% ../../nbs/readers/files.ipynb #a67f74a4
 FINDINGS = {
-    "comment": "comment or title lines were left out",
-    "repeated_header": "repeats of the header row were left out",
-    "not_sequence": "records marked as structure or ligand were left out",
-    "mixed_molecules": "records marked as DNA or RNA were read along with proteins",
-    "insertions": "A3M rows lost their lower-case insertions",
-    "no_sequence": "rows have no sequence",
-    "placeholder": "rows have a sequence such as nan or NULL, which may mean 'missing'",
-    "skipped_sheet": "sheets without a table of sequences were skipped",
-    "skipped_file": "files were skipped",
+    "comment": "comment or title lines left out",
+    "repeated_header": "repeats of the header left out",
+    "not_sequence": "structure or ligand records left out",
+    "mixed_molecules": "DNA or RNA records among proteins",
+    "insertions": "rows with A3M insertions removed",
+    "no_sequence": "rows without a sequence",
+    "placeholder": "sequences that may mean 'missing', such as nan",
+    "skipped_sheet": "sheets skipped",
+    "skipped_file": "files skipped",
 }
 
 
@@ -67,9 +67,9 @@ class Findings:
             self.add(key, other.examples[key], count)
 
     def lines(self) -> list[str]:
-        "A sentence for each key."
+        "A line for each key: its label, its count and its examples."
         return [
-            f"{count:,} {FINDINGS[key]} ({', '.join(map(repr, self.examples[key]))})"
+            f"{FINDINGS[key]}: {count:,} ({', '.join(map(repr, self.examples[key]))})"
             for key, count in self.counts.items()
         ]
 

@@ -209,7 +209,7 @@ def read_json_lines(blocks: Iterable[str], context: Context) -> Iterator[pa.Tabl
                 elif line:
                     try:
                         records[f"line {number}"] = json.loads(line)
-                    except ValueError:
+                    except (ValueError, RecursionError):
                         records[f"line {number}"] = None  # refused like any other non-object
             yield records
 
@@ -220,7 +220,7 @@ def read_json(blocks: Iterable[str], context: Context) -> Iterator[pa.Table]:
     "Tables from one JSON array of objects."
     try:
         records = json.loads("".join(blocks))
-    except json.JSONDecodeError as error:
+    except (json.JSONDecodeError, RecursionError) as error:
         raise ValueError(f"{context.name} is not valid JSON ({error}): mend it") from error
     if not isinstance(records, list):
         raise ValueError(f"{context.name} is not a JSON array of records: check format=")
@@ -238,6 +238,9 @@ def read_parquet(file: File) -> Iterator[pa.Table]:
     with file.seekable((b"PAR1",)) as stream:
         try:
             parquet = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+            names = parquet.schema_arrow.names
+            if repeated := [name for name in names if names.count(name) > 1]:
+                raise ValueError(f"{file.name} has two columns called {repeated[0]!r}: rename one")
             size, rows = file.size(), parquet.metadata.num_rows
             groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
             row_bytes = max((g.total_byte_size // max(g.num_rows, 1) for g in groups), default=0)
