@@ -1,5 +1,6 @@
 "Packed against alone: logits and gradients, on every supported version of transformers."
 
+import logging
 import pickle
 from itertools import pairwise
 from unittest import mock
@@ -238,9 +239,11 @@ def test_under_autocast(name, batch):
     ("name", "route"),
     [("esm2", "enabled"), ("modernbert", "enabled"), ("esm2", "sdpa"), ("esmc", "sdpa")],
 )
-def test_through_compile_once_for_all_batches(name, route, batch, short):
+def test_through_compile_once_for_all_batches(name, route, batch, short, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "handlers", [])  # slow to capture
     torch.compiler.reset()
     model, reference = sharpened(name, "sdpa"), sharpened(name, "eager")
+    model(**sk.packed_inputs(model, batch))  # older models fill caches in their first call
     compiled = torch.compile(model, backend="eager")
     if route == "enabled":
         assert enable_packing(compiled) is compiled

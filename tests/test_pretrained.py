@@ -1,11 +1,14 @@
 "Against the real ESM-2. These skip when the model hub cannot be reached."
 
+import copy
+
 import numpy as np
 import pytest
 import torch
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import seqkit as sk
+from seqkit.models.packing import enable_packing
 
 NAME = "facebook/esm2_t6_8M_UR50D"
 
@@ -31,14 +34,12 @@ def test_its_loss_on_our_batches_is_far_below_the_unigrams(esm2, proteins):
         assert esm2(**next(iter(sk.MLMLoader(proteins, **options)))).loss < 2.6
 
 
-def test_packing_is_exact(esm2, proteins):
+@pytest.mark.parametrize("enabled", [False, True])
+def test_packing_is_exact(enabled, esm2, proteins):
+    model = enable_packing(copy.deepcopy(esm2)) if enabled else esm2
     short = proteins.select(proteins.lengths < 100)
-    assert (
-        sk.check_packing(
-            esm2, next(iter(sk.MLMLoader(short, max_length=256, batch_size=2, pack=True)))
-        )
-        < 1e-4
-    )
+    batch = next(iter(sk.MLMLoader(short, max_length=1024, batch_size=1, pack=True)))
+    assert sk.check_packing(model, batch) < 1e-4
 
 
 def test_pseudo_perplexity_matches_a_naive_loop(esm2, proteins):
