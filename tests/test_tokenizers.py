@@ -2,6 +2,8 @@
 
 import json
 import pickle
+from itertools import product
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,18 +11,21 @@ from datasets import Dataset
 from helpers import plain, python, tiny_esm
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tokenizers import ByteLevelBPETokenizer, Tokenizer
+from tokenizers import ByteLevelBPETokenizer, Tokenizer, processors
 from transformers import (
     AutoTokenizer,
-    BertTokenizer,
     DataCollatorForLanguageModeling,
+    DataCollatorWithPadding,
+    EsmTokenizer,
     PreTrainedTokenizerFast,
     Trainer,
     TrainingArguments,
+    pipeline,
 )
 
 import seqkit as sk
 from seqkit.core.rows import Rows
+from seqkit.tokenizers.saving import load_tokenizer, save_tokenizer
 
 pytestmark = pytest.mark.usefixtures("quiet")
 MAKERS = {
@@ -76,7 +81,11 @@ def test_options_mean_what_they_do_in_transformers(name, pairs, paired, side, op
     options |= dict.fromkeys(
         ["return_special_tokens_mask", "return_token_type_ids", "return_length"], True
     )
-    options |= {"max_length": 8, "truncation": options["truncation"] and not paired}
+    # With a limit of 8 an even number of FM4Bio's tokens fits; the odd case has its own test.
+    limit = 9 if name == "dna" and options["add_special_tokens"] and paired else 8
+    if limit == 9 and options["pad_to_multiple_of"]:
+        options["pad_to_multiple_of"] = 3
+    options["max_length"] = limit
     first, second = map(list, zip(*pairs, strict=True))
     arguments = (first, second) if paired else (first,)
     theirs = ours(*arguments, return_offsets_mapping=True, **options)  # the other engine
@@ -154,12 +163,9 @@ def test_a_byte_level_bpe_with_large_ids_and_left_padding(tmp_path):
         show_progress=False,
     )
     names = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>", "mask_token": "<mask>"}
+    bpe.post_processor = processors.RobertaProcessing(("</s>", 1), ("<s>", 0))
     tokenizer = PreTrainedTokenizerFast(
-        tokenizer_object=bpe._tokenizer,
-        padding_side="left",
-        add_bos_token=True,
-        add_eos_token=True,
-        **names,
+        tokenizer_object=bpe._tokenizer, padding_side="left", **names
     )
     sk.Corpus.build(sk.sample_path("promoters"), tokenizer, path=tmp_path / "c")
     corpus = sk.Corpus.open(tmp_path / "c").select(slice(200))
@@ -175,10 +181,103 @@ def test_a_byte_level_bpe_with_large_ids_and_left_padding(tmp_path):
         assert batch["labels"][target].min() > 4 and batch["input_ids"][target].min() >= 4
 
 
-def test_a_tokenizer_that_wants_spaces_between_residues():
-    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"LAGVESIKRDTPNQFYHMCWXUBZO"]
-    protbert = BertTokenizer({token: i for i, token in enumerate(tokens)}, do_lower_case=False)
-    assert (
-        sk.Corpus.from_sequences(["LAG", "L A G"], protbert).column("input_ids")
-        == [[2, 5, 6, 7, 3]] * 2
+def test_where_a_cut_pair_differs_from_the_saved_tokenizer(tmp_path):
+    ours = sk.FM4BioTokenizer()
+    ours.save_pretrained(tmp_path)
+    auto = AutoTokenizer.from_pretrained(tmp_path)
+    assert ours.encode("AA", "GG", truncation=True, max_length=5) == [2, 2, 34, 3, 34]
+    assert auto.encode("AA", "GG", truncation=True, max_length=5) == [2, 34, 3, 3, 34]
+    for first, second, room in product(range(1, 7), range(1, 7), range(2, 10)):
+        pair, options = ("A" * first, "G" * second), {"truncation": True, "max_length": room + 2}
+        differ = ours.encode(*pair, **options) != auto.encode(*pair, **options)
+        assert differ == (room % 2 == 1 and second >= first > room // 2)
+
+
+@pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+@pytest.mark.parametrize("kind", [DataCollatorWithPadding, DataCollatorForLanguageModeling])
+def test_stock_collators_get_an_attention_mask(make, kind):
+    tokenizer = make()
+    rows = [tokenizer.encode(text) for text in SEQUENCES[:2]]
+    mask = kind(tokenizer)([{"input_ids": row} for row in rows])["attention_mask"]
+    assert mask.tolist() == [[1] * len(r) + [0] * (len(rows[0]) - len(r)) for r in rows]
+
+
+@pytest.mark.parametrize("name", ["amplify", "esm2", "fm4bio", "dna"])
+def test_the_fill_mask_pipeline(name):
+    tokenizer = MAKERS[name]()
+    model, text = tiny_esm(tokenizer).eval(), f"ATG{tokenizer.mask_token}GCC"
+    ids = tokenizer.encode(text)
+    best = (
+        model(torch.tensor([ids])).logits[0, ids.index(tokenizer.mask_token_id)].softmax(0).max(0)
     )
+    fill = pipeline("fill-mask", model, tokenizer=tokenizer, device="cpu", top_k=1)
+    for (guess,) in (fill(text), fill([text, text + "GCC"], batch_size=2)[0]):
+        assert guess["token"] == best.indices
+        assert guess["score"] == pytest.approx(best.values.item(), rel=1e-4)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("options", [{}, {"truncation": True, "max_length": 4}, {"padding": True}])
+def test_protein_offsets_follow_the_ids(side, options):
+    tokenizer = sk.ProteinTokenizer.esm2(padding_side=side, truncation_side=side)
+    batch = ["MK<mask>VL", "G"]
+    encoded = tokenizer(batch, return_offsets_mapping=True, **options)
+    spans = encoded.pop("offset_mapping")
+    assert plain(encoded) == plain(tokenizer(batch, **options))
+    for row, text in enumerate(batch):
+        tokens = tokenizer.convert_ids_to_tokens(encoded["input_ids"][row])
+        assert encoded.tokens(row) == tokens
+        spelled = ["" if token in ("<cls>", "<eos>", "<pad>") else token for token in tokens]
+        assert [text[start:end] for start, end in spans[row]] == spelled
+
+
+def test_what_the_protein_tokenizer_cannot_do_names_its_remedy():
+    tokenizer = sk.ProteinTokenizer.esm2()
+    with pytest.raises(ValueError, match="return_offsets_mapping=True"):
+        tokenizer("MKV").word_ids()
+    assert tokenizer("MKV", return_offsets_mapping=True).word_ids() == [None, 0, 1, 2, None]
+    with pytest.raises(ValueError, match="remove_ambiguous"):
+        tokenizer("MKV", return_offsets_mapping=True, remove_ambiguous=True)
+    ids = tokenizer.encode("MKV")
+    text = tokenizer.decode(ids, skip_special_tokens=True)
+    with pytest.warns(UserWarning, match=r"join\(text.split\(\)\)"):
+        tokenizer.encode(text)
+    assert tokenizer.encode("".join(text.split())) == ids
+
+
+def test_an_esm_folder_gives_esms_ids(tmp_path):
+    esm2 = sk.ProteinTokenizer.esm2()
+    (tmp_path / "list.txt").write_text("\n".join(esm2.convert_ids_to_tokens(range(33))))
+    EsmTokenizer(str(tmp_path / "list.txt")).save_pretrained(tmp_path / "esm")
+    loaded = sk.ProteinTokenizer.from_pretrained(tmp_path / "esm")
+    assert loaded.encode("MKV<mask>") == esm2.encode("MKV<mask>") == [0, 20, 15, 7, 32, 2]
+
+
+def test_what_autotokenizer_loaded_can_be_stored(saved, tmp_path):
+    tokenizer, _, auto = saved
+    (tmp_path / "a.fasta").write_text(">a\natgGCC\n>b\nATGAAA\n")
+    sk.Corpus.build(tmp_path / "a.fasta", auto, path=tmp_path / "c")
+    corpus, expected = sk.Corpus.open(tmp_path / "c"), tokenizer(["ATGGCC", "ATGAAA"])["input_ids"]
+    assert corpus.column("input_ids") == expected
+    assert corpus.tokenizer.encode("ATGGCC") == expected[0]
+
+
+@pytest.mark.parametrize("file", ["tokenizer.json", "tokenizer_config.json"])
+def test_a_truncated_file_is_named(saved, file, tmp_path):
+    tokenizer, _, _ = saved
+    tokenizer.save_pretrained(tmp_path)
+    (tmp_path / file).write_bytes((tmp_path / file).read_bytes()[:100])
+    for load in (load_tokenizer, type(tokenizer).from_pretrained):
+        with pytest.raises(ValueError, match=f"{file} is damaged"):
+            load(tmp_path)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("file", ["tokenizer.json", "tokenizer_config.json"])
+def test_a_full_disk_is_an_oserror_that_says_where(saved, file, tmp_path):
+    tokenizer, _, auto = saved
+    (tmp_path / file).symlink_to("/dev/full")
+    for save in (tokenizer.save_pretrained, lambda folder: save_tokenizer(auto, folder)):
+        with pytest.raises(OSError, match="No space left") as caught:
+            save(tmp_path)
+        assert str(tmp_path / file if file == "tokenizer.json" else tmp_path) in str(caught.value)

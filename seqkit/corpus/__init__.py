@@ -144,11 +144,8 @@ class Corpus:
             raise TypeError(f"Corpus.build() has no argument {min(unexpected)!r}")
         cleaner = Cleaner(tokenizer, **cleaning)
         reader = Reader(source, column, format, encoding, sheet, max_record_length)
-        if reader.wanted[1:] and cleaner.roles.kind != "other" and cleaner.roles.separator < 0:
-            raise ValueError(
-                "this tokenizer has no chain separator to join several columns with: "
-                "read one column, or for proteins use AMPLIFY's or FM4Bio's tokenizer"
-            )
+        if reader.wanted[1:]:
+            cleaner.require_chains()
         if path is None:
             store = in_memory(with_progress(reader, progress), cleaner)
         elif "://" in str(path):

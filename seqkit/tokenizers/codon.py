@@ -10,58 +10,74 @@ import os
 import re
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import Any, Literal
 
-from tokenizers import Regex, decoders, normalizers
+from tokenizers import Regex, Tokenizer, decoders, normalizers
 
 from ..core.checks import one_of
 from ..core.kernels import Array
 from .alphabet import SKIP, WHITESPACE, Alphabet
 from .base import SPACE, AlphabetTokenizer, pipeline
+from .roles import DNA, RNA, Declaration
+
+# %% ../../nbs/tokenizers/codon.ipynb #ff6d577b
+def _engines(vocab: Mapping[str, int], codons: list[str], bases: str) -> tuple[Alphabet, Tokenizer]:
+    "The bulk encoder and the saved pipeline, which read T and U, and either case, alike."
+    backend = pipeline(vocab, "<UNK>", r"[\s\S]{3}", ["<CLS>"], ["<SEP>"])
+    other = "U" if bases == DNA else "T"
+    spellings = {f"[{SPACE}]": "", f"[tu{other}]": bases[3], "a": "A", "c": "C", "g": "G"}
+    backend.normalizer = normalizers.Sequence(
+        [normalizers.Replace(Regex(old), new) for old, new in spellings.items()]
+    )
+    backend.decoder = decoders.Fuse()
+    words = {token: i for token, i in vocab.items() if token not in codons}
+    backend.add_special_tokens(list(words))
+    words |= dict.fromkeys(WHITESPACE, SKIP)
+    head, tail = [vocab["<CLS>"]], [vocab["<SEP>"]]
+    return Alphabet(vocab, words, vocab["<UNK>"], head=head, tail=tail, bases=bases), backend
 
 # %% ../../nbs/tokenizers/codon.ipynb #f52f4671
 class CodonTokenizer(AlphabetTokenizer):
     "CodonFM's tokenizer: five special tokens, then the 64 codons. A row is `<CLS>` ... `<SEP>`."
 
     SPECIAL_TOKENS = ["<CLS>", "<SEP>", "<UNK>", "<PAD>", "<MASK>"]  # noqa: RUF012
-    _folds_case = True
 
     def __init__(
         self,
-        seq_type: str = "dna",  # "dna" or "rna": whether tokens are spelled with T or U
+        seq_type: str = "dna",  # `"dna"` or `"rna"`: whether tokens are spelled with T or U
         *,
-        partial: str = "warn",  # What a partial codon does: "warn" drops it, "error" refuses it
+        # What a partial codon does: `"warn"` drops it, `"error"` refuses it
+        partial: Literal["warn", "error"] = "warn",
         encoder: Mapping[str, int] | None = None,  # Token to id, if not CodonFM's numbering
         **kwargs: Any,  # transformers' options, such as `model_max_length`
     ) -> None:
         self.seq_type, self.partial = str(seq_type).lower(), partial
         one_of("seq_type", self.seq_type, ["dna", "rna"])
         one_of("partial", partial, ["warn", "error"])
-        bases, other = ("ACGT", "U") if self.seq_type == "dna" else ("ACGU", "T")
+        bases = DNA if self.seq_type == "dna" else RNA
         self.codons = ["".join(codon) for codon in product(bases, repeat=3)]
         tokens = self.SPECIAL_TOKENS + self.codons
         self.encoder = dict(encoder or {token: i for i, token in enumerate(tokens)})
         if missing := [token for token in tokens if token not in self.encoder]:
             raise ValueError(f"encoder lacks {len(missing)} tokens, such as {missing[0]}")
-        backend = pipeline(self.encoder, "<UNK>", r"[\s\S]{3}", ["<CLS>"], ["<SEP>"])
-        spellings = {f"[{SPACE}]": "", f"[tu{other}]": bases[3], "a": "A", "c": "C", "g": "G"}
-        backend.normalizer = normalizers.Sequence(
-            [normalizers.Replace(Regex(old), new) for old, new in spellings.items()]
-        )
-        backend.decoder = decoders.Fuse()
-        words = {token: i for token, i in self.encoder.items() if token not in self.codons}
-        backend.add_special_tokens(list(words))
-        head, tail, unknown = (self.encoder[token] for token in self.SPECIAL_TOKENS[:3])
-        words |= dict.fromkeys(WHITESPACE, SKIP)
-        alphabet = Alphabet(self.encoder, words, unknown, head=[head], tail=[tail], bases=bases)
         kwargs |= {f"{token[1:-1].lower()}_token": token for token in self.SPECIAL_TOKENS}
         kwargs |= {"seq_type": self.seq_type, "partial": partial, "encoder": self.encoder}
-        super().__init__(alphabet, backend, **kwargs)
+        super().__init__(*_engines(self.encoder, self.codons, bases), **kwargs)
+
+    def declare(self) -> Declaration:
+        "Tokens are the codons of a gene."
+        bases, strict = DNA if self.seq_type == "dna" else RNA, self.partial == "error"
+        general = super().declare()
+        return replace(general, alphabet=bases, width=3, step=3, in_frame=True, whole_tokens=strict)
 
     @classmethod
     def from_pretrained(  # type: ignore[override]
-        cls, load_directory: str | os.PathLike[str], *args: Any, **kwargs: Any
+        cls,
+        load_directory: str | os.PathLike[str],  # A folder, or a name on the hub
+        *args: Any,  # The constructor's arguments
+        **kwargs: Any,  # Settings that replace the saved ones
     ) -> "CodonTokenizer":
         "Load what `save_pretrained` wrote, here or in CodonFM."
         tokenizer: CodonTokenizer = super().from_pretrained(load_directory, *args, **kwargs)
@@ -79,7 +95,12 @@ class CodonTokenizer(AlphabetTokenizer):
         "Id to token."
         return {i: token for token, i in self.get_vocab().items()}
 
-    def tokenize(self, sequence: str, *args: Any, **kwargs: Any) -> list[str]:  # type: ignore[override]
+    def tokenize(  # type: ignore[override]
+        self,
+        sequence: str,  # DNA or RNA
+        *args: Any,  # A second sequence, as in transformers
+        **kwargs: Any,  # transformers' options, such as `add_special_tokens`
+    ) -> list[str]:
         "The codons of `sequence`. An ambiguous one is shown as it is, in upper case."
         tokens = super().tokenize(sequence, *args, **kwargs)
         if args or kwargs or "<UNK>" not in tokens:
@@ -90,12 +111,22 @@ class CodonTokenizer(AlphabetTokenizer):
             raw if token == "<UNK>" else token for token, raw in zip(tokens, spelled, strict=True)
         ]
 
-    def encode(self, sequence: str, add_special_tokens: bool = True, **kwargs: Any) -> Any:
+    def encode(
+        self,
+        sequence: str,  # DNA or RNA
+        add_special_tokens: bool = True,  # Add `<CLS>` and `<SEP>`
+        **kwargs: Any,  # transformers' options, such as `max_length`
+    ) -> Any:
         "The ids of `sequence`. An ambiguous codon is `<UNK>`."
         one_of("add_special_tokens", add_special_tokens, [True, False])
         return super().encode(sequence, add_special_tokens=add_special_tokens, **kwargs)
 
-    def decode(self, ids: Any = None, skip_special_tokens: bool = True, **kwargs: Any) -> Any:  # type: ignore[override]
+    def decode(  # type: ignore[override]
+        self,
+        ids: Any = None,  # A list, array or tensor
+        skip_special_tokens: bool = True,  # Leave out the five special tokens
+        **kwargs: Any,  # transformers' options
+    ) -> Any:
         "The bases of a list or tensor of ids. An id outside the vocabulary prints as `<UNK>`."
         return super().decode(kwargs.pop("token_ids", ids), skip_special_tokens, **kwargs)
 

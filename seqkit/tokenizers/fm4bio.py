@@ -6,12 +6,13 @@
 __all__ = ['FM4BioTokenizer']
 
 # %% ../../nbs/tokenizers/fm4bio.ipynb #e1b53716
+import json
 import os
 import re
 from pathlib import Path
 from typing import Any
 
-from tokenizers import normalizers
+from tokenizers import Tokenizer, normalizers
 
 from .alphabet import SKIP, WHITESPACE, Alphabet
 from .base import SPACE, AlphabetTokenizer, pipeline
@@ -23,70 +24,90 @@ _TOKENS = [
     *["[HC]", "[LC]", "[HUMAN]", "<cdr1>", "</cdr1>", "<cdr2>", "</cdr2>", "<cdr3>", "</cdr3>"],
 ]
 
+# %% ../../nbs/tokenizers/fm4bio.ipynb #442eb90e
+def _engines(
+    tokens: list[str], unknown: str, separator: str, special: list[str]
+) -> tuple[Alphabet, Tokenizer]:
+    "The bulk encoder and the saved pipeline, which know each tag and read `|` as the separator."
+    vocab = {token: i for i, token in enumerate(tokens)}
+    if missing := {unknown, separator} - vocab.keys():
+        raise ValueError(f"the vocabulary lacks {sorted(missing)}")
+    tags = sorted((token for token in vocab if len(token) > 1), key=len, reverse=True)
+    piece = "|".join([*map(re.escape, tags), f"[^{SPACE}]"])
+    backend = pipeline(vocab, unknown, piece, [], [separator])
+    backend.normalizer = normalizers.Replace("|", separator)
+    backend.add_special_tokens([token for token in special if token in vocab])
+    words = {tag: vocab[tag] for tag in tags} | dict.fromkeys(WHITESPACE, SKIP)
+    words["|"] = vocab[separator]
+    return Alphabet(vocab, words, vocab[unknown], tail=[vocab[separator]]), backend
+
+
+def _read_tokens(file: str | os.PathLike[str]) -> list[str]:
+    "The tokens of a list with one on each line, or of a saved `tokenizer.json`."
+    text = Path(file).read_text("utf-8-sig")
+    if Path(file).suffix == ".json":
+        vocab = json.loads(text)["model"]["vocab"]
+        return sorted(vocab, key=vocab.get)
+    if len(set(tokens := text.split())) < len(tokens):
+        raise ValueError(f"{file} lists a token twice")
+    return tokens
+
 # %% ../../nbs/tokenizers/fm4bio.ipynb #6c0f7d9f
 class FM4BioTokenizer(AlphabetTokenizer):
     "GenBio's protein tokenizer. A row is `A [SEP]`, or `A [SEP] B [SEP]` for a pair."
 
     vocab_files_names = {"vocab_file": "vocab.txt", "genbio_file": "vocab_protein.txt"}  # noqa: RUF012
+    _slips = ("[a-z]",)
 
     def __init__(
         self,
         # One token a line; GenBio's 44 by default
         vocab_file: str | os.PathLike[str] | None = None,
-        biotype: str = "protein",  # The only one that exists
+        biotype: str = "protein",  # `"protein"`, the only one that exists
         unk_token: str = "-",  # For any character outside the vocabulary; also the alignment gap
         pad_token: str = "[PAD]",  # Fills short rows
         mask_token: str = "[MASK]",  # Hides a target
         sep_token: str = "[SEP]",  # Ends each chain
         cls_token: str | None = None,  # Named for the model's use; never added to a row
-        bos_token: str | None = None,  # The same
-        eos_token: str | None = None,  # The same
+        bos_token: str | None = None,  # Named, and never added, like `cls_token`
+        eos_token: str | None = None,  # Named, and never added, like `cls_token`
         **kwargs: Any,  # transformers' options, such as `model_max_length`
     ) -> None:
         if biotype != "protein":
             raise NotImplementedError(f"biotype must be 'protein', not {biotype!r}")
         self.biotype = biotype
-        self.all_tokens = (
-            Path(vocab_file).read_text("utf-8-sig").split() if vocab_file else [*_TOKENS]
-        )
-        vocab = {token: i for i, token in enumerate(self.all_tokens)}
-        if len(vocab) < len(self.all_tokens):
-            raise ValueError(f"{vocab_file} lists a token twice")
-        unknown, separator = str(unk_token), str(sep_token)
-        if missing := {unknown, separator} - vocab.keys():
-            raise ValueError(f"the vocabulary lacks {sorted(missing)}")
-        tags = sorted((token for token in vocab if len(token) > 1), key=len, reverse=True)
-        piece = "|".join([*map(re.escape, tags), f"[^{SPACE}]"])
-        backend = pipeline(vocab, unknown, piece, [], [separator])
-        backend.normalizer = normalizers.Replace("|", separator)
+        self.all_tokens = _read_tokens(vocab_file) if vocab_file else [*_TOKENS]
         special = (unk_token, pad_token, mask_token, sep_token, cls_token, bos_token, eos_token)
-        backend.add_special_tokens([str(token) for token in special if str(token) in vocab])
-        words = {tag: vocab[tag] for tag in tags} | dict.fromkeys(WHITESPACE, SKIP)
-        words["|"] = vocab[separator]
+        engines = _engines(self.all_tokens, str(unk_token), str(sep_token), [*map(str, special)])
         names = (f"{role}_token" for role in ("unk", "pad", "mask", "sep", "cls", "bos", "eos"))
-        kwargs |= dict(zip(names, special, strict=True))
-        super().__init__(
-            Alphabet(vocab, words, vocab[unknown], tail=[vocab[separator]]), backend, **kwargs
-        )
+        super().__init__(*engines, **kwargs | dict(zip(names, special, strict=True)))
 
     @classmethod
     def convert_to_native_format(cls, trust_remote_code: bool = False, **kwargs: Any) -> Any:
-        "Take the vocabulary under either of its file names."
-        genbio_file = kwargs.pop("genbio_file", None)
-        if not (vocab_file := kwargs.get("vocab_file") or genbio_file):
+        "Take the vocabulary under either of its file names, or as `AutoTokenizer` saved it."
+        ours = kwargs.get("seqkit_class") == "FM4BioTokenizer" and kwargs.get("tokenizer_file")
+        if not (vocab_file := kwargs.get("vocab_file") or kwargs.get("genbio_file") or ours):
             raise ValueError(f"{kwargs['name_or_path']} has no vocab.txt or vocab_protein.txt")
-        return super().convert_to_native_format(**kwargs | {"vocab_file": vocab_file})
+        return kwargs | {"vocab_file": vocab_file}
 
-    def token_to_id(self, token: str) -> int:
+    def token_to_id(
+        self,
+        token: str,  # A residue, a tag or a special token
+    ) -> int:
         "The id of `token`, or the unknown token's."
         return int(self._convert_token_to_id_with_added_voc(token))
 
-    def id_to_token(self, index: int) -> str:
+    def id_to_token(
+        self,
+        index: int,  # An id
+    ) -> str:
         "The token with id `index`, or the unknown token."
         return str((index >= 0 and self._convert_id_to_token(index)) or self.unk_token)
 
     def build_inputs_with_special_tokens(
-        self, token_ids_0: list[int], token_ids_1: list[int] | None = None
+        self,
+        token_ids_0: list[int],  # The first chain's ids
+        token_ids_1: list[int] | None = None,  # The second chain's
     ) -> list[int]:
         "One or two lists of ids, each followed by the separator."
         chains = [token_ids_0] if token_ids_1 is None else [token_ids_0, token_ids_1]
@@ -94,9 +115,9 @@ class FM4BioTokenizer(AlphabetTokenizer):
 
     def get_special_tokens_mask(
         self,
-        token_ids_0: list[int],
-        token_ids_1: list[int] | None = None,
-        already_has_special_tokens: bool = False,
+        token_ids_0: list[int],  # The first chain's ids
+        token_ids_1: list[int] | None = None,  # The second chain's
+        already_has_special_tokens: bool = False,  # Whether `token_ids_0` is a finished row
     ) -> list[int]:
         "1 where a separator would be added, or for each special token of a finished row."
         if already_has_special_tokens:
@@ -105,7 +126,9 @@ class FM4BioTokenizer(AlphabetTokenizer):
         return [flag for chain in chains for flag in [*[0] * len(chain), 1]]
 
     def save_vocabulary(
-        self, save_directory: str | os.PathLike[str], filename_prefix: str | None = None
+        self,
+        save_directory: str | os.PathLike[str],  # A folder that exists
+        filename_prefix: str | None = None,  # Put before the file's name, with a hyphen
     ) -> tuple[str]:
         "Write `vocab.txt`, and return its path."
         path = Path(

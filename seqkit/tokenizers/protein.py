@@ -9,16 +9,28 @@ __all__ = ['ProteinTokenizer']
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from tokenizers import Encoding, Tokenizer
 from transformers import BatchEncoding
 
 from ..core.checks import one_of, whole
 from ..core.kernels import Array
 from ..core.rows import Rows
 from .alphabet import Alphabet
-from .base import AlphabetTokenizer, as_batch, pipeline, round_up
+from seqkit.tokenizers.base import (
+    EXTRA_TOKENS,
+    AlphabetTokenizer,
+    BulkEncoding,
+    Fields,
+    as_batch,
+    called_from,
+    is_texts,
+    pipeline,
+    round_up,
+    wanted,
+)
 
 # %% ../../nbs/tokenizers/protein.ipynb #0b7206b8
 _AMPLIFY = ["<pad>", "<unk>", "<mask>", "<bos>", "<eos>", "|", *"LAGVSERTIDPKQNFYMHWCB"]
@@ -46,8 +58,14 @@ def _choice(name: str, value: Any, true: str, false: str, *others: str) -> str:
     return value if isinstance(value, str) else true if value else false
 
 
-def _columns(batch: Any) -> tuple[dict[str, Rows], dict[str, Any], bool]:
-    "A batch's per-token fields, its other entries, and whether it is one bare row."
+class _Columns(NamedTuple):
+    fields: Fields  # with a value for each token
+    rest: dict[str, Any]  # the other entries
+    single: bool  # whether the batch was one bare row
+
+
+def _columns(batch: Any) -> _Columns:
+    "Take apart a dict of rows, a list of dicts or one row."
     if not isinstance(batch, Mapping):
         batch = {key: [row[key] for row in batch] for key in (batch[0] if batch else ["input_ids"])}
     if "input_ids" not in batch:
@@ -61,9 +79,9 @@ def _columns(batch: Any) -> tuple[dict[str, Rows], dict[str, Any], bool]:
         if [row.shape for row in rows] == shapes:
             real = any(row.size and row.dtype.kind == "f" for row in rows)
             fields[key] = Rows.from_lists(rows, np.float32 if real else np.int64)
-    return fields, {key: value for key, value in batch.items() if key not in fields}, single
+    return _Columns(fields, {k: value for k, value in batch.items() if k not in fields}, single)
 
-
+# %% ../../nbs/tokenizers/protein.ipynb #f889621c
 def _windows(ids: Rows, max_length: int, random: bool, side: str) -> Array:
     "Flags the tokens that truncation keeps."
     spare = np.maximum(ids.lengths - whole("max_length", max_length, 1), 0)
@@ -77,14 +95,121 @@ def _windows(ids: Rows, max_length: int, random: bool, side: str) -> Array:
     return np.asarray((place >= 0) & (place < max_length))
 
 
-def _keep(fields: dict[str, Rows], flags: Array) -> dict[str, Rows]:
+def _keep(fields: Fields, flags: Array) -> Fields:
     return {name: rows.where(flags) for name, rows in fields.items()}
+
+
+def _width(ids: Rows, padding: str, max_length: int, multiple: int | None) -> int:
+    "The length that shorter rows are padded to."
+    if padding == "max_length" and max_length > 2**40:
+        raise ValueError("padding='max_length' needs a max_length: this tokenizer has no limit")
+    widths = {"longest": int(ids.lengths.max(initial=0)), "max_length": max_length}
+    return round_up(widths.get(padding, 0), multiple)
+
+
+def _result(batch: dict[str, Any], single: bool, tensors: str | None = None) -> BatchEncoding:
+    "A batch, or its only row without the batch dimension."
+    encoding = BulkEncoding(batch, tensor_type=tensors)
+    return BulkEncoding({key: rows[0] for key, rows in encoding.items()}) if single else encoding
+
+
+def _texts(text: object, options: Mapping[str, object], reshaped: bool) -> list[str]:
+    "The sequences of a call, once its options are known to be possible."
+    remedies = {
+        "text_pair": "join chains with '|'",
+        "is_split_into_words": 'pass "".join(residues)',
+        "return_overflowing_tokens": "use MLMLoader's crop='windows'",
+    }
+    if reshaped:
+        remedies["return_offsets_mapping"] = (
+            "with random_truncate or remove_ambiguous, leave it out"
+        )
+    for name, remedy in remedies.items():
+        if options.get(name) not in (None, False):
+            raise ValueError(f"ProteinTokenizer does not take {name}: {remedy}")
+    if not is_texts(texts := as_batch(text)):
+        raise ValueError("text must be a string or a list of strings")
+    return list(texts)
+
+# %% ../../nbs/tokenizers/protein.ipynb #a2f7ca4d
+def _special_ids(
+    vocab: Mapping[str, int], given: Sequence[int | None], options: Mapping[str, object]
+) -> dict[str, int]:
+    "The id of each special token: as `given`, or else found by its name."
+    if len(set(vocab.values())) < len(vocab) or min(vocab.values(), default=-1) < 0:
+        raise ValueError("vocab must give each token its own id, from 0 up")
+    ids = {}
+    for role, i in zip(("pad", "mask", "bos", "eos", "unk"), given, strict=True):
+        name = "<cls>" if role == "bos" and "<bos>" not in vocab else f"<{role}>"
+        ids[role] = vocab.get(str(options.get(f"{role}_token") or name), -1) if i is None else i
+        if ids[role] not in vocab.values():
+            raise ValueError(f"{role}_token_id must be an id in the vocabulary, not {i!r}")
+    return ids
+
+
+def _engines(
+    vocab: Mapping[str, int], ids: Mapping[str, int], others: list[int]
+) -> tuple[Alphabet, Tokenizer]:
+    "The bulk encoder and the saved pipeline, which make a token of each character."
+    tokens = {i: token for token, i in vocab.items()}
+    if not set(others) <= tokens.keys():
+        raise ValueError(f"other_special_token_ids {others} are not all in the vocabulary")
+    words, head, tail = {tokens[i]: i for i in [*ids.values(), *others]}, ids["bos"], ids["eos"]
+    backend = pipeline(vocab, tokens[ids["unk"]], r"[\s\S]", [tokens[head]], [tokens[tail]])
+    backend.add_special_tokens(list(words))
+    return Alphabet(vocab, words, ids["unk"], head=[head], tail=[tail]), backend
+
+
+def _saved_vocab(saved: Mapping[str, Any]) -> dict[str, int]:
+    "The vocabulary among a saved directory's settings and files."
+    if (saver := saved.get("seqkit_class")) in ("CodonTokenizer", "FM4BioTokenizer"):
+        raise ValueError(f"{saved['name_or_path']} is for {saver}.from_pretrained")
+    if saved.get("vocab"):
+        return dict(saved["vocab"])
+    if file := saved.get("tokenizer_file"):
+        return dict(json.loads(Path(file).read_bytes())["model"]["vocab"])
+    if file := saved.get("vocab_file"):
+        return _numbered(Path(file).read_text("utf-8-sig").split())
+    raise ValueError(f"{saved['name_or_path']} holds no protein vocabulary")
+
+# %% ../../nbs/tokenizers/protein.ipynb #de735a44
+class _Shape(NamedTuple):
+    "How AMPLIFY's call cuts and pads its rows."
+
+    limit: int  # `max_length`, or the model's
+    cut: bool
+    padding: str
+    side: str
+
+    def fields(self, fields: Fields, random: bool, side: str, without: int | None) -> Fields:
+        "Cut `fields` from `side`, number their positions, and then delete the id `without`."
+        if self.cut and (fields["input_ids"].lengths > self.limit).any():
+            fields = _keep(fields, _windows(fields["input_ids"], self.limit, random, side))
+        ids = fields["input_ids"]
+        fields["position_ids"] = Rows(ids.positions(), ids.offsets)
+        return fields if without is None else _keep(fields, ids.values != without)
+
+    def width(self, ids: Rows, options: Mapping[str, Any]) -> int:
+        "The length that shorter rows are padded to."
+        multiple = options.get("pad_to_multiple_of", 8 if self.padding == "longest" else None)
+        width = _width(ids, self.padding, self.limit, multiple)
+        return min(width, self.limit) if self.cut else width
+
+    def offsets(self, rows: list[Encoding], width: int, tokenizer: AlphabetTokenizer) -> list[Any]:
+        "Cut and pad the saved pipeline's `rows` in the same way, and give their offsets."
+        pad = {"pad_id": tokenizer.pad_token_id, "pad_token": tokenizer.pad_token}
+        for row in rows:
+            if self.cut:
+                row.truncate(self.limit, direction=tokenizer.truncation_side)
+            row.pad(width, direction=self.side, **pad)
+        return [row.offsets for row in rows]
 
 # %% ../../nbs/tokenizers/protein.ipynb #77385573
 class ProteinTokenizer(AlphabetTokenizer):
     "AMPLIFY's tokenizer, with its constructor and methods. A special id left out is found by name."
 
     vocab_files_names = {"tokenizer_file": "tokenizer.json", "vocab_file": "vocab.txt"}  # noqa: RUF012
+    _slips = ("[a-z]", r"\s")
 
     def __init__(
         self,
@@ -103,38 +228,23 @@ class ProteinTokenizer(AlphabetTokenizer):
                 f"vocab must be a dict, not {vocab!r}: see esm2() and from_pretrained()"
             )
         vocab = _numbered(_AMPLIFY) if vocab is None else dict(vocab)
-        tokens = {i: token for token, i in vocab.items()}
-        if len(tokens) < len(vocab) or min(tokens, default=-1) < 0:
-            raise ValueError("vocab must give each token its own id, from 0 up")
         given = (pad_token_id, mask_token_id, bos_token_id, eos_token_id, unk_token_id)
-        ids = {}
-        for role, i in zip(("pad", "mask", "bos", "eos", "unk"), given, strict=True):
-            name = "<cls>" if role == "bos" and "<bos>" not in vocab else f"<{role}>"
-            ids[role] = vocab.get(str(kwargs.get(f"{role}_token") or name), -1) if i is None else i
-            if ids[role] not in tokens:
-                raise ValueError(f"{role}_token_id must be an id in the vocabulary, not {i!r}")
-            kwargs |= {f"{role}_token": tokens[ids[role]], f"{role}_token_id": ids[role]}
-        others = list(other_special_token_ids or [])
-        if not set(others) <= tokens.keys():
-            raise ValueError(f"other_special_token_ids {others} are not all in the vocabulary")
-        if others and not kwargs.get("extra_special_tokens"):
-            kwargs["extra_special_tokens"] = [tokens[i] for i in others]
-        words = {tokens[i]: i for i in [*ids.values(), *others]}
-        head, tail = ids["bos"], ids["eos"]
-        backend = pipeline(vocab, tokens[ids["unk"]], r"[\s\S]", [tokens[head]], [tokens[tail]])
-        backend.add_special_tokens(list(words))
+        ids, others = _special_ids(vocab, given, kwargs), list(other_special_token_ids or [])
+        engines, tokens = _engines(vocab, ids, others), {i: token for token, i in vocab.items()}
+        for role, i in ids.items():
+            kwargs |= {f"{role}_token": tokens[i], f"{role}_token_id": i}
+        if others and not (kwargs.get(EXTRA_TOKENS) or kwargs.get("extra_special_tokens")):
+            kwargs[EXTRA_TOKENS] = [tokens[i] for i in others]
+        kwargs.pop("vocab_file", None)
+        kwargs |= {"vocab": vocab, "other_special_token_ids": others or None}
         kwargs["model_input_names"] = ["input_ids", "attention_mask"]
-        super().__init__(
-            Alphabet(vocab, words, ids["unk"], head=[head], tail=[tail]),
-            backend,
-            vocab=vocab,
-            model_max_length=model_max_length,
-            other_special_token_ids=others or None,
-            **kwargs,
-        )
+        super().__init__(*engines, model_max_length=model_max_length, **kwargs)
 
     @classmethod
-    def esm2(cls, **kwargs: Any) -> Self:
+    def esm2(
+        cls,
+        **kwargs: Any,  # The constructor's options, such as `padding_side`
+    ) -> Self:
         "The tokenizer of the ESM-2 models: 33 tokens, and no chain separator."
         preset: dict[str, Any] = {"model_max_length": 1024, "other_special_token_ids": [29, 30, 31]}
         return cls(_numbered(_ESM), cls_token="<cls>", **(preset | kwargs))
@@ -142,70 +252,51 @@ class ProteinTokenizer(AlphabetTokenizer):
     @classmethod
     def convert_to_native_format(cls, trust_remote_code: bool = False, **kwargs: Any) -> Any:
         "Find a saved directory's vocabulary, so that it never gets AMPLIFY's by default."
-        if (saver := kwargs.get("seqkit_class")) in ("CodonTokenizer", "FM4BioTokenizer"):
-            raise ValueError(f"{kwargs['name_or_path']} is for {saver}.from_pretrained")
-        pipeline_file = kwargs.pop("tokenizer_file", None)
-        list_file = kwargs.pop("vocab_file", None)
-        if "vocab" in kwargs:
-            return kwargs
-        if pipeline_file:
-            return kwargs | {
-                "vocab": json.loads(Path(pipeline_file).read_bytes())["model"]["vocab"]
-            }
-        if list_file:
-            return kwargs | {"vocab": _numbered(Path(list_file).read_text("utf-8-sig").split())}
-        raise ValueError(f"{kwargs['name_or_path']} holds no protein vocabulary")
+        return kwargs | {"vocab": _saved_vocab(kwargs)}
 
     def __call__(
         self,
         text: str | Sequence[str],  # One sequence or many. One gives no batch dimension
         max_length: int | None = None,  # In tokens, end tokens included
-        padding: bool | str = False,  # True or "longest" (up to a multiple of 8), or "max_length"
+        # True or `"longest"` (up to a multiple of 8), or `"max_length"`
+        padding: bool | str = False,
         # Keep a window of `max_length`; end tokens are not put back
         truncation: bool | str = False,
         random_truncate: bool = False,  # Draw that window from torch's global generator
         remove_ambiguous: bool = False,  # Delete unknown tokens, leaving holes in `position_ids`
         return_special_tokens_mask: bool = True,  # 1 for added end tokens and padding
-        return_tensors: str | None = None,  # "pt" or "np"
+        return_tensors: str | None = None,  # `"pt"` or `"np"`
         add_special_tokens: bool = True,  # Add the start and end tokens
         **kwargs: Any,  # `pad_to_multiple_of`, `padding_side` and transformers' other `return_...`
     ) -> BatchEncoding:
         "Encode to `input_ids`, `attention_mask`, `special_tokens_mask` and `position_ids`."
-        for name in (
-            "text_pair",
-            "is_split_into_words",
-            "return_overflowing_tokens",
-            "return_offsets_mapping",
-        ):
-            if kwargs.get(name) not in (None, False):
-                hint = (
-                    "join chains with '|'" if name == "text_pair" else "one character is one token"
-                )
-                raise ValueError(f"ProteinTokenizer does not take {name}: {hint}")
-        texts = as_batch(text)
-        if not isinstance(texts, list) or not all(isinstance(row, str) for row in texts):
-            raise ValueError("text must be a string or a list of strings")
-        padding = _choice("padding", padding, "longest", "do_not_pad", "max_length")
+        kwargs |= {"return_special_tokens_mask": return_special_tokens_mask}
+        if called_from("transformers.pipelines", self):  # they need transformers' conventions
+            kwargs["return_special_tokens_mask"] &= "return_offsets_mapping" in kwargs
+            kwargs |= {"max_length": max_length, "padding": padding, "truncation": truncation}
+            kwargs |= {"return_tensors": return_tensors, "add_special_tokens": add_special_tokens}
+            return super().__call__(as_batch(text) if return_tensors else text, **kwargs)
+        texts = _texts(text, kwargs, random_truncate or remove_ambiguous)
         how = _choice("truncation", truncation, "longest_first", "do_not_truncate", "only_first")
-        limit = self.model_max_length if max_length is None else max_length
-        fields = self._with_masks(
-            self._fields(texts, None, add_special_tokens, None, how),
-            kwargs | {"return_special_tokens_mask": return_special_tokens_mask},
+        shape = _Shape(
+            self.model_max_length if max_length is None else max_length,
+            how != "do_not_truncate",
+            _choice("padding", padding, "longest", "do_not_pad", "max_length"),
+            kwargs.get("padding_side") or self.padding_side,
         )
-        cut = how != "do_not_truncate"
-        if cut and (fields["input_ids"].lengths > limit).any():
-            window = _windows(fields["input_ids"], limit, random_truncate, self.truncation_side)
-            fields = _keep(fields, window)
-        fields["position_ids"] = Rows(fields["input_ids"].positions(), fields["input_ids"].offsets)
-        if remove_ambiguous:
-            fields = _keep(fields, fields["input_ids"].values != self.unk_token_id)
-        multiple = kwargs.get("pad_to_multiple_of", 8 if padding == "longest" else None)
-        width = self._width(fields["input_ids"], padding, limit, multiple)
-        width = min(width, limit) if cut else width
-        out = self._lay_out(fields, width, kwargs.get("padding_side"), return_tensors)
+        fields = self._fields(texts, None, add_special_tokens, None, how)
+        fields = wanted(fields, kwargs, self.model_input_names)
+        without = self.unk_token_id if remove_ambiguous else None
+        fields = shape.fields(fields, random_truncate, self.truncation_side, without)
+        width = shape.width(fields["input_ids"], kwargs)
+        out = self._lay_out(fields, width, shape.side, return_tensors)
         if kwargs.get("return_length"):
             out["length"] = np.maximum(fields["input_ids"].lengths, width).tolist()
-        return self._result(out, isinstance(text, str), return_tensors)
+        if not kwargs.get("return_offsets_mapping"):
+            return _result(out, isinstance(text, str), return_tensors)
+        rows = self._encodings(texts, add_special_tokens)
+        out["offset_mapping"] = shape.offsets(rows, width, self)
+        return BatchEncoding(_result(out, isinstance(text, str), return_tensors).data, rows)
 
     def truncate(
         self,
@@ -217,7 +308,7 @@ class ProteinTokenizer(AlphabetTokenizer):
         fields, rest, single = _columns(encoded_inputs)
         limit = self.model_max_length if max_length is None else max_length
         window = _windows(fields["input_ids"], limit, random_truncate, self.truncation_side)
-        return self._result(self._lay_out(_keep(fields, window), 0, None, None) | rest, single)
+        return _result(self._lay_out(_keep(fields, window)) | rest, single)
 
     def remove_ambiguous(
         self,
@@ -226,41 +317,29 @@ class ProteinTokenizer(AlphabetTokenizer):
         "Delete unknown tokens from every field."
         fields, rest, single = _columns(encoded_inputs)
         known = _keep(fields, fields["input_ids"].values != self.unk_token_id)
-        return self._result(self._lay_out(known, 0, None, None) | rest, single)
+        return _result(self._lay_out(known) | rest, single)
 
     def pad(  # type: ignore[override]
         self,
         encoded_inputs: Any,  # A dict of rows, or a list of dicts. It is not changed
-        padding: bool | str = True,  # True or "longest", "max_length", or False
-        max_length: int | None = None,  # The width for "max_length"
+        padding: bool | str = True,  # True or `"longest"`, `"max_length"`, or False
+        max_length: int | None = None,  # The width for `"max_length"`
         pad_to_multiple_of: int | None = 8,  # Round the width up to this
-        return_tensors: str | None = "pt",  # "pt", "np", or None for lists
+        return_tensors: str | None = "pt",  # `"pt"`, `"np"`, or None for lists
         **kwargs: Any,  # `padding_side`, `return_attention_mask`
     ) -> BatchEncoding:
         "Pad every per-token field; `labels` get -100. Rows left at different lengths stay lists."
         fields, rest, single = _columns(encoded_inputs)
         ids = fields["input_ids"]
-        if kwargs.get("return_attention_mask"):
-            fields.setdefault(
-                "attention_mask", Rows(np.ones(len(ids.values), np.uint8), ids.offsets)
-            )
+        # AMPLIFY's adds no mask, and transformers' collators count on one.
+        usual = self.model_input_names if called_from("transformers.", self) else []
+        fields = (
+            wanted(fields, {"return_attention_mask": kwargs.get("return_attention_mask")}, usual)
+            | fields
+        )
         padding = _choice("padding", padding, "longest", "do_not_pad", "max_length")
-        width = self._width(ids, padding, max_length or self.model_max_length, pad_to_multiple_of)
+        width = _width(ids, padding, max_length or self.model_max_length, pad_to_multiple_of)
         if padding == "do_not_pad" and len(set(ids.lengths)) > 1:
             return_tensors = None
         out = self._lay_out(fields, width, kwargs.get("padding_side"), return_tensors)
-        return self._result(out | rest, single, return_tensors)
-
-    @staticmethod
-    def _width(ids: Rows, padding: str, max_length: int, multiple: int | None) -> int:
-        if padding == "max_length" and max_length > 2**40:
-            raise ValueError("padding='max_length' needs a max_length: this tokenizer has no limit")
-        widths = {"longest": int(ids.lengths.max(initial=0)), "max_length": max_length}
-        return round_up(widths.get(padding, 0), multiple)
-
-    @staticmethod
-    def _result(batch: dict[str, Any], single: bool, tensors: str | None = None) -> BatchEncoding:
-        encoding = BatchEncoding(batch, tensor_type=tensors)
-        return (
-            BatchEncoding({key: rows[0] for key, rows in encoding.items()}) if single else encoding
-        )
+        return _result(out | rest, single, return_tensors)

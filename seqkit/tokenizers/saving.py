@@ -8,46 +8,79 @@ __all__ = ['load_tokenizer', 'save_tokenizer', 'tokenizer_stamp']
 # %% ../../nbs/tokenizers/saving.ipynb #d53356b3
 import json
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import xxhash
 
-# %% ../../nbs/tokenizers/saving.ipynb #bb3f7078
-def load_tokenizer(folder: Path | str) -> Any:
+from .roles import Tokenizer
+
+# %% ../../nbs/tokenizers/saving.ipynb #b9363e9e
+_OURS = {"ProteinTokenizer": "protein", "FM4BioTokenizer": "fm4bio", "CodonTokenizer": "codon"}
+_FILES = ("tokenizer", "tokenizer_config", "special_tokens_map", "added_tokens", "vocab")
+
+
+def check_files(folder: Path) -> None:
+    "Refuse a tokenizer's JSON file that is cut short or garbled, by its name."
+    for file in (folder / f"{name}.json" for name in _FILES):
+        try:
+            if file.is_file():
+                json.loads(file.read_bytes())
+        except ValueError as error:
+            raise ValueError(f"{file} is damaged ({error}): save or copy it again") from None
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    "Within this block, a tokenizer's failure to write is an `OSError` that says where."
+    try:
+        yield
+    except OSError as error:
+        if error.filename or not error.errno:
+            raise
+        raise OSError(error.errno, error.strerror, str(folder)) from None
+    except Exception as error:
+        if type(error) is not Exception:  # which is what the Rust library raises
+            raise
+        raise OSError(f"cannot write {folder / 'tokenizer.json'}: {error}") from None
+
+# %% ../../nbs/tokenizers/saving.ipynb #cd7dc99b
+def load_tokenizer(folder: Path | str) -> Tokenizer:
     "A saved tokenizer, as its seqkit class if it has one. A string may also be a hub name."
-    local = isinstance(folder, Path) or Path(folder).is_dir()
-    config = json.loads(Path(folder, "tokenizer_config.json").read_bytes()) if local else {}
-    ours = {"ProteinTokenizer": "protein", "FM4BioTokenizer": "fm4bio", "CodonTokenizer": "codon"}
-    name = config.get("seqkit_class")
-    if name in ours:
-        return getattr(import_module(f"seqkit.tokenizers.{ours[name]}"), name).from_pretrained(
-            folder
-        )
     from transformers import AutoTokenizer
 
-    return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    check_files(Path(folder))
+    local = isinstance(folder, Path) or Path(folder).is_dir()
+    config = json.loads(Path(folder, "tokenizer_config.json").read_bytes()) if local else {}
+    loader = AutoTokenizer
+    if (name := config.get("seqkit_class")) in _OURS:
+        loader = getattr(import_module(f"seqkit.tokenizers.{_OURS[name]}"), name)
+        return cast(Tokenizer, loader.from_pretrained(folder))
+    return cast(Tokenizer, loader.from_pretrained(folder, trust_remote_code=False))
 
 
-def save_tokenizer(tokenizer: Any, folder: Path) -> None:
-    "Save a tokenizer, and make sure now that it will load."
-    tokenizer.save_pretrained(folder)
-    path = folder / "tokenizer_config.json"  # transformers forgets a side that was set later
-    config = json.loads(path.read_bytes()) | {"padding_side": tokenizer.padding_side}
-    path.write_text(json.dumps(config, indent=2) + "\n", "utf-8")
+def save_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
+    "Save a tokenizer, and make sure at once that it will load."
+    with writing(folder):
+        tokenizer.save_pretrained(folder)
+        path = folder / "tokenizer_config.json"  # transformers forgets a side that was set later
+        config = json.loads(path.read_bytes()) | {"padding_side": tokenizer.padding_side}
+        path.write_text(json.dumps(config, indent=2) + "\n", "utf-8")
     if load_tokenizer(folder).get_vocab() != tokenizer.get_vocab():
         raise ValueError(
             "this tokenizer does not load back as it was saved, so it cannot be stored"
         )
 
-
-def tokenizer_stamp(tokenizer: Any) -> list[Any]:
+# %% ../../nbs/tokenizers/saving.ipynb #bb3f7078
+def tokenizer_stamp(tokenizer: Tokenizer) -> list[object]:
     "What decides a tokenizer's ids, without the state that its last call left."
     if hasattr(tokenizer, "backend_tokenizer"):
         rules = json.loads(tokenizer.backend_tokenizer.to_str()) | {"padding": 0, "truncation": 0}
     else:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, writing(Path(folder)):
             tokenizer.save_pretrained(folder)
             rules = [
                 xxhash.xxh3_128_hexdigest(f.read_bytes()) for f in sorted(Path(folder).glob("*.*"))
