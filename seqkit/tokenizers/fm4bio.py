@@ -121,7 +121,9 @@ class FM4BioTokenizer(AlphabetTokenizer):
     ) -> list[int]:
         "1 where a separator would be added, or for each special token of a finished row."
         if already_has_special_tokens:
-            return super().get_special_tokens_mask(token_ids_0, token_ids_1, True)
+            if token_ids_1 is not None:
+                raise ValueError("a finished row is one list of ids: leave out token_ids_1")
+            return super().get_special_tokens_mask(token_ids_0, None, True)
         chains = [token_ids_0] if token_ids_1 is None else [token_ids_0, token_ids_1]
         return [flag for chain in chains for flag in [*[0] * len(chain), 1]]
 
