@@ -39,7 +39,7 @@ class Tidying(NamedTuple):
 
 def tidying(roles: Roles, separator: str, case: bool, gaps: bool, stop: bool) -> Tidying:
     "The rules that are asked for, less what the tokenizer needs. Breaks become `separator`."
-    rule_of = np.zeros(256, np.uint8)
+    rule_of = np.zeros(256, np.int16)
     for rule, chars in {
         SPACING: string.whitespace + string.digits,
         CASE: string.ascii_lowercase * case,
@@ -95,7 +95,7 @@ def _tidy_row(text: Array, rules: Tidying, out: Array) -> tuple[int, int]:
     "Write the tidied row to `out`. Returns its length and its flags."
     flags, length, chain_start, i = NO_LETTERS, 0, 0, 0
     while i <= len(text):
-        rule, size = np.int64(rules.rule_of[text[i]]) if i < len(text) else BREAK, 1
+        rule, size = rules.rule_of[text[i]] if i < len(text) else BREAK, 1
         if rule & WORD:
             spelled, is_separator = _spelled_out(text, i, rules)
             rule, size = (BREAK * is_separator, spelled) if spelled else (rule - WORD, 1)

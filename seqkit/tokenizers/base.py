@@ -143,7 +143,7 @@ class _SavedTokenizer(PreTrainedTokenizerFast):
             kwargs.pop(name, None)
         if not _HAS_V5_HOOKS and isinstance(kwargs.get("extra_special_tokens"), list):
             kwargs[EXTRA_TOKENS] = kwargs.pop("extra_special_tokens")
-        super().__init__(tokenizer_object=backend, **kwargs)
+        super().__init__(tokenizer_object=backend, **kwargs)  # type: ignore[no-untyped-call]
 
     @classmethod
     def convert_to_native_format(cls, trust_remote_code: bool = False, **kwargs: Any) -> Any:
@@ -168,7 +168,8 @@ class _SavedTokenizer(PreTrainedTokenizerFast):
             saved |= {**files, **kwargs, "name_or_path": name}
             converted = cls.convert_to_native_format(**saved)
             kwargs |= {k: v for k, v in converted.items() if k not in saved or v is not saved[k]}
-        return super()._from_pretrained(files, name, *args, **kwargs)
+        load: Any = super()._from_pretrained
+        return load(files, name, *args, **kwargs)
 
     def save_pretrained(
         self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any

@@ -23,7 +23,8 @@ PIECE, SHARED = 2**16, 256  # letters in one call; tokens on which two pieces mu
 
 def stitched(tokenizer: Tokenizer, text: str) -> Array | None:
     "The ids of `text` without end tokens, made piece by piece. None if the pieces disagree."
-    parts, start, joint, expected = [], 0, 0, np.empty(0, np.int32)
+    parts: list[Array] = []
+    start, joint, expected = 0, 0, np.empty(0, np.int32)
     while True:
         piece = text[start : start + PIECE]
         got = tokenizer(piece, add_special_tokens=False, return_offsets_mapping=True, verbose=False)

@@ -9,7 +9,7 @@ __all__ = ['ProteinTokenizer']
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from tokenizers import Encoding, Tokenizer
@@ -275,7 +275,8 @@ class ProteinTokenizer(AlphabetTokenizer):
             kwargs["return_special_tokens_mask"] &= "return_offsets_mapping" in kwargs
             kwargs |= {"max_length": max_length, "padding": padding, "truncation": truncation}
             kwargs |= {"return_tensors": return_tensors, "add_special_tokens": add_special_tokens}
-            return super().__call__(as_batch(text) if return_tensors else text, **kwargs)
+            batch = as_batch(text) if return_tensors else text
+            return cast(BatchEncoding, super().__call__(batch, **kwargs))
         texts = _texts(text, kwargs, random_truncate or remove_ambiguous)
         how = _choice("truncation", truncation, "longest_first", "do_not_truncate", "only_first")
         shape = _Shape(
