@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 from itertools import product
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from transformers import (
 
 import seqkit as sk
 from seqkit.core.rows import Rows
+from seqkit.corpus.cleaning import Cleaner
 from seqkit.tokenizers.saving import load_tokenizer, save_tokenizer
 
 pytestmark = pytest.mark.usefixtures("quiet")
@@ -281,3 +283,16 @@ def test_a_full_disk_is_an_oserror_that_says_where(saved, file, tmp_path):
         with pytest.raises(OSError, match="No space left") as caught:
             save(tmp_path)
         assert str(tmp_path / file if file == "tokenizer.json" else tmp_path) in str(caught.value)
+
+
+@pytest.mark.parametrize("separator", ["<null_1>", "-", "X"])
+@given(st.lists(st.text("MkX*-.|: 1é", max_size=12), min_size=1, max_size=4))
+def test_cleaning_with_a_separator_follows_its_rules(separator, batch):
+    esm2 = sk.ProteinTokenizer.esm2()
+    expected = []
+    for text in (text.upper() for text in batch):
+        chains = re.split(f"[|:]|{separator}", text)
+        expected.append(separator.join(re.sub("[-. 1]", "", c).rstrip("*") for c in chains))
+    texts = Rows.from_strings(batch)
+    ids, _ = Cleaner(esm2, separator=separator).encode(texts, "", str)
+    assert ids.lists() == esm2(expected)["input_ids"]
