@@ -16,7 +16,7 @@ test: lint notebooks
 # The folder comes before .venv's own packages, so torch and the compiled kernels are shared.
 test-oldest: .venv/oldest/.done  ## The tests that depend on transformers, under the oldest supported
 	$(OLDEST) $(BIN)/python -c 'import transformers as t; assert t.__version__.startswith("4.57.")'
-	$(OLDEST) $(BIN)/pytest -q -n 2 $(patsubst %,tests/test_%.py,tokenizers reference packing trainer)
+	$(OLDEST) $(BIN)/pytest -q -n 2 $(patsubst %,tests/test_%.py,tokenizers vocabularies reference packing trainer)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

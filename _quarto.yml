@@ -46,10 +46,11 @@ website:
               - tokenizers/protein.ipynb
               - tokenizers/fm4bio.ipynb
               - tokenizers/codon.ipynb
-              - tokenizers/roles.ipynb
               - tokenizers/alphabet.ipynb
-              - tokenizers/base.ipynb
+              - tokenizers/roles.ipynb
+              - tokenizers/encoder.ipynb
               - tokenizers/saving.ipynb
+              - tokenizers/base.ipynb
           - section: "readers: files to records"
             contents:
               - readers/readers.ipynb
@@ -57,7 +58,6 @@ website:
               - readers/guessing.ipynb
               - readers/fasta.ipynb
               - readers/tables.ipynb
-              - readers/tidy.ipynb
           - section: "corpus: records to stored rows"
             contents:
               - corpus/corpus.ipynb
