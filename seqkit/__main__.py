@@ -66,6 +66,7 @@ _READING: _Flags = {
     "keep_case": _switch("turn the case cleaning rule off"),
     "keep_gaps": _switch("turn the gaps cleaning rule off"),
     "keep_stop": _switch("turn the stop cleaning rule off"),
+    "separator": _flag("the token between chains; for a dash, --separator=-", metavar="TOKEN"),
     "unknown": _flag("what an unknown symbol becomes", choices=["token", "error"]),
 }
 _CLUSTERS: _Flags = {"clusters": _flag("an MMseqs2 table or CD-HIT .clstr file", metavar="FILE")}
@@ -76,12 +77,15 @@ _LOADING: _Flags = {
     "max_tokens": _count("instead, positions per rank"),
     "pack": _switch("put several sequences in a row"),
     "crop": _flag("random, start, center, windows or chains"),
+    "overlap": _count("tokens that neighbouring windows share"),
+    "keep_ends": _flag("put the end tokens on every crop", action=argparse.BooleanOptionalAction),
     "seed": _count("default: 0"),
 }
 _MASKING: _Flags = {
     "rate": _flag("0.15 by default; or uniform, cosine or betalinear30", type=_rate),
     "span": _flag("the mean length of a run of targets", type=float),
     "replace": _flag("uniform, frequency, blosum62, synonymous or vocabulary"),
+    "genetic_code": _count("the NCBI code for synonymous replacements (default: 1)"),
 }
 _TRAINING: _Flags = {
     "steps": _count("default: 1500"),
@@ -175,7 +179,7 @@ def _pretrained(given: _Given, corpus: "sk.Corpus") -> "PreTrainedModel":
     name = given["model"]  # without --tokenizer, the corpus already has this model's vocabulary
     if "tokenizer" in given and _tokenizer(name).get_vocab() != corpus.tokenizer.get_vocab():
         raise ValueError(f"{name} has another vocabulary: leave --tokenizer out")
-    model: PreTrainedModel = AutoModelForMaskedLM.from_pretrained(name)
+    model: PreTrainedModel = AutoModelForMaskedLM.from_pretrained(name, dtype="float32")
     return model
 
 
@@ -197,6 +201,8 @@ def _train(given: _Given) -> None:
         if torch.distributed.is_initialized():
             torch.distributed.destroy_process_group()
     losses = f"masked_loss {metrics['masked_loss']:.3f}, unigram_loss {metrics['unigram_loss']:.3f}"
+    if "masked_loss_before" in metrics:
+        losses += f", masked_loss_before {metrics['masked_loss_before']:.3f}"
     _say(f"{losses}; saved in {given['out']}")
 
 # %% ../nbs/models/cli.ipynb #a62ba12d

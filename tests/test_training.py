@@ -2,11 +2,10 @@
 
 import json
 import os
+import stat
 import subprocess
 import sys
-import time
 
-import psutil
 import pytest
 import torch
 from helpers import ROOT, python, sequences, tiny_esm, torchrun
@@ -22,33 +21,16 @@ CPU = {"CUDA_VISIBLE_DEVICES": ""}
 def test_killed_and_resumed_ends_with_the_same_weights(tmp_path):
     def command(out):
         options = (
-            "--tokenizer esm2 --steps 60 --checkpoint-every 7 --max-tokens 256 --pack --resume"
+            "--tokenizer esm2 --steps 20 --checkpoint-every 7 --max-tokens 256 --pack --resume"
         )
-        return [
-            *torchrun(),
-            "-m",
-            "seqkit",
-            "train",
-            str(sk.sample_path("proteins")),
-            "--out",
-            str(out),
-            *options.split(),
-        ]
+        return ["train", sk.sample_path("proteins"), "--out", out, *options.split()]
 
     whole, broken = tmp_path / "whole", tmp_path / "broken"
-    assert python(*command(whole), env=CPU).count("masked_loss") == 1
-    with subprocess.Popen([sys.executable, *command(broken)], env=os.environ | CPU) as run:
-        deadline = time.monotonic() + 300
-        while (
-            not (broken / "checkpoint.pt").exists()
-            and run.poll() is None
-            and time.monotonic() < deadline
-        ):
-            time.sleep(0.01)
-        for process in [*psutil.Process(run.pid).children(recursive=True), run]:
-            process.kill()
-    assert 0 < len(torch.load(broken / "checkpoint.pt")["losses"]) < 60
-    python(*command(broken), env=CPU)
+    assert python(*torchrun(), "-m", "seqkit", *command(whole), env=CPU).count("masked_loss") == 1
+    with pytest.raises(AssertionError, match="SIGKILL"):
+        python(*torchrun(), ROOT / "tests/killed_at.py", 10, *command(broken), env=CPU)
+    assert len(torch.load(broken / "checkpoint.pt")["losses"]) == 7
+    python(*torchrun(), "-m", "seqkit", *command(broken), env=CPU)
     expected, found = (load_file(folder / "model.safetensors") for folder in (whole, broken))
     assert expected.keys() == found.keys() and all(
         torch.equal(expected[k], found[k]) for k in expected
@@ -118,6 +100,77 @@ def test_the_metrics_are_what_they_say(quiet):
             )
     assert result.metrics["masked_loss"] == pytest.approx(sum(losses) / len(losses), rel=1e-2)
     assert result.metrics["unigram_loss"] == pytest.approx(sum(surprises) / len(surprises))
+
+
+@pytest.fixture
+def train(proteins, tmp_path):
+    "A tiny run in one folder."
+    options = {"out": tmp_path, "steps": 4, "batch_size": 2, "max_length": 16, "progress": False}
+    rows = {"corpus": proteins.select(slice(8)), "valid": proteins.select([9, 10])}
+    return lambda **changes: sk.train_mlm(**rows | options | changes)
+
+
+def test_a_new_run_that_is_killed_early_does_not_resume_the_old_one(train, monkeypatch, quiet):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    old = train().losses
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(torch.optim.AdamW, "step", interrupt)
+        train(learning_rate=0.01, steps=6)
+    new = train(learning_rate=0.01, steps=6, resume=True).losses
+    assert new == train(learning_rate=0.01, steps=6, out=None).losses and new[:4] != old
+
+
+def test_resuming_with_other_settings_is_named(train, tmp_path):
+    train()
+    before = (tmp_path / "checkpoint.pt").read_bytes()
+    for changes, message in [
+        ({"learning_rate": 1e-3}, "learning_rate=0.002, not 0.001"),
+        ({"steps": 3}, "has taken 4 steps"),
+        ({"seed": 1}, "seed"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            train(resume=True, **changes)
+    assert (tmp_path / "checkpoint.pt").read_bytes() == before
+    with pytest.warns(UserWarning, match="was to take 4 steps"):
+        assert len(train(resume=True, steps=5).losses) == 5
+
+
+@pytest.mark.parametrize("kind", [torch.float16, torch.bfloat16])
+def test_16_bit_weights_train_as_float32_ones_do(train, proteins, tmp_path, kind):
+    half, full = (tiny_esm(proteins.tokenizer, max_position_embeddings=18).to(kind) for _ in "ab")
+    with pytest.warns(UserWarning, match="saved as float32"):
+        losses = train(model=half).losses
+    assert losses == pytest.approx(train(model=full.float(), out=None).losses)
+    saved = load_file(tmp_path / "model.safetensors").values()
+    assert all(w.dtype == torch.float32 and w.isfinite().all() for w in saved)
+
+
+@pytest.mark.parametrize(("bad_step", "message"), [(1, "loss is nan at step 2"), (4, "not finite")])
+def test_a_run_that_diverges_saves_nothing(train, proteins, tmp_path, bad_step, message):
+    model, steps = tiny_esm(proteins.tokenizer, max_position_embeddings=18), iter(range(1, 5))
+    model.lm_head.bias.register_hook(lambda g: g * torch.nan if next(steps) == bad_step else g)
+    with pytest.raises(ValueError, match=message):
+        train(model=model)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_given_model_has_its_loss_before_and_a_word_on_short_crops(train, proteins):
+    model = tiny_esm(proteins.tokenizer, max_position_embeddings=1026)
+    with pytest.warns(UserWarning, match="max_length=1024 and keep_ends=True"):
+        first, second = (train(model=model, out=None).metrics for _ in range(2))
+    assert first["masked_loss_before"] != first["masked_loss"] == second["masked_loss_before"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a umask")
+def test_every_saved_file_has_the_umasks_mode(train, tmp_path):
+    umask = os.umask(0o027)
+    try:
+        train()
+    finally:
+        os.umask(umask)
+    assert {stat.S_IMODE(file.stat().st_mode) for file in tmp_path.iterdir()} == {0o640}
 
 
 def test_a_missing_file_is_one_line(tmp_path):

@@ -10,11 +10,12 @@ import json
 import math
 import os
 import time
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import chain, repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast
 
 import numpy as np
 import torch
@@ -28,9 +29,16 @@ from ..core.process import process_group, progress_bar
 from ..core.rng import fold
 from ..corpus import Corpus, view_of
 from ..examples.masking import Masking
-from .checkpoints import Checkpoint, Stateful, keep_earlier_run
+from .checkpoints import Checkpoint, Stateful, keep_earlier_run, share_weights
 from .inputs import check_model, evaluating, token_logits
-from .loss import NO_TARGET, count_targets, summed_loss
+from seqkit.models.loss import (
+    DIVERGED,
+    NO_TARGET,
+    check_finite,
+    count_targets,
+    full_precision,
+    summed_loss,
+)
 from .packing import packed_inputs
 from ..tokenizers.roles import Roles
 
@@ -88,6 +96,7 @@ class HeldOut(TypedDict):
 class Metrics(HeldOut):
     "The contents of `metrics.json`."
 
+    masked_loss_before: NotRequired[float]  # of a given model, on the same positions
     steps: int
     device: str
     seconds: float
@@ -111,6 +120,8 @@ def _held_out(model: nn.Module, loader: MLMLoader, counts: Array, device: torch.
         raise ValueError(
             "no held-out position shows the mask token, so there is nothing to measure"
         )
+    if not math.isfinite(masked):
+        raise ValueError(f"the held-out loss is {masked}, {DIVERGED}")
     return HeldOut(
         masked_loss=masked / positions, unigram_loss=unigram / positions, positions=positions
     )
@@ -161,35 +172,69 @@ class _Run:
         self.path = folder / "checkpoint.pt"
         saved = Checkpoint.read(self.path) if self.path.exists() else None
         if saved and resume:
-            saved.restore(self.parts)
-            self.losses = saved.losses
+            self.resume(saved)
             return
         if saved and (done := len(saved.losses)) < saved.steps:
             raise ValueError(
                 f"{self.path} is an unfinished run at step {done}: resume it, or delete it"
             )
-        if process_group().rank == 0:
+        rank, ranks = process_group()
+        if ranks > 1:  # all have looked at the checkpoint before it moves
+            torch.distributed.barrier()
+        if rank == 0:
             keep_earlier_run(folder)
 
-    def train(self, device: torch.device, seed: int, checkpoint_every: int, progress: bool) -> None:
-        "Take the steps that are left."
-        (rank, ranks), model, done = process_group(), self.model, len(self.losses)
-        if ranks > 1:  # ESM has an unused head; this also keeps the order of summing fixed
-            model = nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
-        batches, recent = chain.from_iterable(repeat(self.loader)), []
-        show = progress and rank == 0
-        with progress_bar("Training", self.steps, " steps", show=show, initial=done) as bar:
-            for step in range(done, self.steps):
-                torch.manual_seed(fold(fold(seed, step), rank))  # dropout needs no saved state
-                self.optimizer.param_groups[0]["lr"] = self.peak * _schedule(step, self.steps)
-                recent.append(_step(model, next(batches), self.optimizer, device))
-                due = (step + 1) % checkpoint_every == 0 or step + 1 == self.steps
-                if due or len(recent) == 25:  # reading a loss makes the CPU wait for the GPU
-                    self.losses, recent = self.losses + torch.stack(recent).tolist(), []
-                    bar.set_postfix(loss=f"{np.mean(self.losses[-25:]):.3f}", refresh=False)
-                if due and self.path and rank == 0:
-                    Checkpoint.of(self.parts, self.losses, self.steps).write(self.path)
-                bar.update()
+    def resume(self, saved: Checkpoint) -> None:
+        "Go on from `saved`, unless it is another run. The loader compares its own settings."
+        saved.restore(self.parts)
+        self.losses, done = saved.losses, len(saved.losses)
+        if self.steps < done:
+            raise ValueError(f"{self.path} has taken {done} steps, more than steps={self.steps}")
+        peak = self.optimizer.param_groups[0]["lr"] / _schedule(done - 1, saved.steps)
+        if not math.isclose(peak, self.peak):
+            raise ValueError(
+                f"{self.path} was trained with learning_rate={peak:.9g}, not {self.peak:g}: "
+                "resume with that, or train its model further in another folder"
+            )
+        if self.steps != saved.steps:
+            warnings.warn(
+                f"{self.path} was to take {saved.steps} steps: from step {done} on, "
+                f"the learning rate is that of a run of {self.steps}",
+                stacklevel=4,
+            )
+        check_finite(self.model)
+
+    def record(self, recent: list[Tensor]) -> None:
+        "Read the latest steps' losses, which makes the CPU wait for the GPU."
+        for loss in torch.stack(recent).tolist():
+            if not math.isfinite(loss):
+                raise ValueError(f"the loss is {loss} at step {len(self.losses) + 1}, {DIVERGED}")
+            self.losses.append(loss)
+        recent.clear()
+        check_finite(self.model)
+
+# %% ../../nbs/models/train.ipynb #a8d991c0
+def _train(
+    run: _Run, device: torch.device, seed: int, checkpoint_every: int, progress: bool
+) -> None:
+    "Take the steps that are left."
+    (rank, ranks), model, done = process_group(), run.model, len(run.losses)
+    if ranks > 1:  # ESM has an unused head; this also keeps the order of summing fixed
+        model = nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
+    batches, recent = chain.from_iterable(repeat(run.loader)), []
+    show = progress and rank == 0
+    with progress_bar("Training", run.steps, " steps", show=show, initial=done) as bar:
+        for step in range(done, run.steps):
+            torch.manual_seed(fold(fold(seed, step), rank))  # dropout needs no saved state
+            run.optimizer.param_groups[0]["lr"] = run.peak * _schedule(step, run.steps)
+            recent.append(_step(model, next(batches), run.optimizer, device))
+            due = (step + 1) % checkpoint_every == 0 or step + 1 == run.steps
+            if due or len(recent) == 25:
+                run.record(recent)
+                bar.set_postfix(loss=f"{np.mean(run.losses[-25:]):.3f}", refresh=False)
+            if due and run.path and rank == 0:
+                Checkpoint.of(run.parts, run.losses, run.steps).write(run.path)
+            bar.update()
 
 # %% ../../nbs/models/train.ipynb #d0971d9c
 def loss_figure(losses: list[float], held_out: HeldOut) -> "Figure":
@@ -234,10 +279,31 @@ def held_out_split(corpus: Corpus, valid: Corpus | None, seed: int) -> tuple[Cor
     return corpus, valid
 
 
+def full_length(model: nn.Module) -> int | None:
+    "The longest row that a model was made for, end tokens included, if its configuration says."
+    config = getattr(model, "config", None)
+    positions: int | None = getattr(config, "max_position_embeddings", None)
+    from_two = getattr(config, "model_type", "") in ("esm", "roberta", "xlm-roberta")
+    return positions and positions - 2 * from_two
+
+
+def _warn_of_short_crops(model: nn.Module, corpus: Corpus, max_length: int) -> None:
+    length = full_length(model) or 0
+    if max_length < length and (cropped := (corpus.lengths > max_length).mean()) > 0.1:
+        warnings.warn(
+            f"{cropped:.0%} of the rows are cropped to {max_length} tokens, and the model takes "
+            f"{length}. A pretrained model does worse on crops shorter than it has seen, and on "
+            f"crops without end tokens: pass max_length={length} and keep_ends=True "
+            f"(--max-length {length} --keep-ends), or use `python -m seqkit pretrain`",
+            stacklevel=3,
+        )
+
+
 def _save(result: Training, loader: MLMLoader, folder: Path) -> None:
     import matplotlib.pyplot as plt
 
     result.model.save_pretrained(folder)
+    share_weights(like=folder / "config.json")
     loader.corpus.tokenizer.save_pretrained(folder)
     _, stats = quick_stats(loader)
     for name, figure in {"mask_stats.png": stats.plot(), "loss.png": result.plot()}.items():
@@ -285,6 +351,12 @@ def train_mlm(
     held_out, counts = MLMLoader(valid, **options | every_row), view_of(corpus).token_counts
     device, folder = _device(), None if out is None else Path(out).expanduser()
 
+    before = None
+    if model is not None:
+        _warn_of_short_crops(model, corpus, max_length)
+        full_precision(model)
+        before = _held_out(nn.Module.to(model, device), held_out, counts, device)
+
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(seed)
         model = _small_esm(roles, max_length) if model is None else model
@@ -292,11 +364,14 @@ def train_mlm(
         if folder:
             run.settle_in(folder, resume)
         started = time.perf_counter()
-        run.train(device, seed, checkpoint_every, progress)
+        _train(run, device, seed, checkpoint_every, progress)
     seconds = round(time.perf_counter() - started, 1)
 
     after = _held_out(model.eval(), held_out, counts, device)
-    metrics = Metrics(**after, steps=len(run.losses), device=device.type, seconds=seconds)
+    facts = {"steps": len(run.losses), "device": device.type, "seconds": seconds}
+    metrics = cast(Metrics, {**after, **facts})
+    if before:
+        metrics["masked_loss_before"] = before["masked_loss"]
     result = Training(model, run.losses, metrics)
     if folder and process_group().rank == 0:
         _save(result, MLMLoader(corpus, **options | alone), folder)
