@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['CodonTokenizer', 'Corpus', 'FM4BioTokenizer', 'MLMCollator', 'MLMLoader', 'MaskStats', 'Masking', 'ProteinTokenizer',
-           'check_packing', 'mask_stats', 'packed_inputs', 'pseudo_perplexity', 'random_crop', 'read_sequences',
-           'sample_path', 'show_batch', 'train_mlm']
+           'check_packing', 'enable_packing', 'mask_stats', 'packed_inputs', 'pseudo_perplexity', 'random_crop',
+           'read_sequences', 'sample_path', 'show_batch', 'train_mlm']
 
 # %% ../nbs/api.ipynb #e9b6cc14
 import sys
@@ -27,6 +27,7 @@ _all_ = [
     "Masking",
     "ProteinTokenizer",
     "check_packing",
+    "enable_packing",
     "mask_stats",
     "packed_inputs",
     "pseudo_perplexity",
@@ -46,7 +47,9 @@ _HOMES = {
     "MaskStats": "audit.stats",
     "Masking": "examples.masking",
     "ProteinTokenizer": "tokenizers.protein",
+    "Trainer": "models.trainer",
     "check_packing": "models.packing",
+    "enable_packing": "models.packing",
     "mask_stats": "audit.stats",
     "packed_inputs": "models.packing",
     "pseudo_perplexity": "models.perplexity",
@@ -101,9 +104,10 @@ if TYPE_CHECKING:
     from seqkit.corpus import Corpus
     from seqkit.examples.crop import random_crop
     from seqkit.examples.masking import Masking
-    from seqkit.models.packing import check_packing, packed_inputs
+    from seqkit.models.packing import check_packing, enable_packing, packed_inputs
     from seqkit.models.perplexity import pseudo_perplexity
     from seqkit.models.train import train_mlm
+    from seqkit.models.trainer import Trainer as Trainer
     from seqkit.readers import read_sequences
     from seqkit.readers.files import sample_path
     from seqkit.tokenizers.codon import CodonTokenizer
