@@ -11,7 +11,6 @@ import math
 import os
 import time
 import warnings
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import chain, repeat
 from pathlib import Path
@@ -23,6 +22,7 @@ from torch import Tensor, nn
 
 from ..audit.stats import quick_stats
 from ..batches.loader import MLMLoader
+from ..batches.writer import Batch
 from ..core.checks import share, whole
 from ..core.kernels import Array
 from ..core.process import process_group, progress_bar
@@ -30,16 +30,17 @@ from ..core.rng import fold
 from ..corpus import Corpus, view_of
 from ..examples.masking import Masking
 from .checkpoints import Checkpoint, Stateful, keep_earlier_run, share_weights
-from .inputs import check_model, evaluating, token_logits
+from .inputs import check_model, evaluating
 from seqkit.models.loss import (
     DIVERGED,
     NO_TARGET,
     check_finite,
     count_targets,
     full_precision,
+    logits_of,
+    pinned,
     summed_loss,
 )
-from .packing import packed_inputs
 from ..tokenizers.roles import Roles
 
 if TYPE_CHECKING:
@@ -66,22 +67,24 @@ def _small_esm(roles: Roles, max_length: int) -> "PreTrainedModel":
     return EsmForMaskedLM(EsmConfig(**settings))
 
 
-def _device() -> torch.device:
+def own_device() -> torch.device:
+    "The CPU, or this process's GPU: the one that you chose, or else that of its rank on the node."
     if not torch.cuda.is_available():
         return torch.device("cpu")
+    if torch.cuda.current_device() == 0:  # where every process starts
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
     return torch.device("cuda", torch.cuda.current_device())
 
 
-def _loss(model: nn.Module, batch: Mapping[str, Any], device: torch.device) -> Tensor:
-    "The loss summed over a batch's targets. On a GPU: pinned, non-blocking copies and bfloat16."
-    on_gpu = device.type == "cuda"
-    if on_gpu:
-        batch = {name: v.pin_memory() if torch.is_tensor(v) else v for name, v in batch.items()}
-    bfloat16 = on_gpu and torch.cuda.is_bf16_supported()
-    with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
-        inputs = packed_inputs(model, batch)
-        del inputs["labels"]
-        logits = token_logits(model, inputs)
+def _in_bfloat16(device: torch.device) -> bool:
+    "Older cards, such as the T4, only emulate bfloat16, which is slower than float32."
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def _loss(model: nn.Module, batch: Batch, device: torch.device) -> Tensor:
+    "The loss summed over a batch's targets."
+    with torch.autocast(device.type, torch.bfloat16, enabled=_in_bfloat16(device)):
+        logits = logits_of(model, pinned(batch) if device.type == "cuda" else batch)
     return summed_loss(logits, batch)
 
 # %% ../../nbs/models/train.ipynb #b0fe466a
@@ -129,7 +132,7 @@ def _held_out(model: nn.Module, loader: MLMLoader, counts: Array, device: torch.
 # %% ../../nbs/models/train.ipynb #b255c10a
 def _step(
     model: nn.Module,
-    batch: Mapping[str, Any],
+    batch: Batch,
     optimizer: torch.optim.Optimizer,
     device: torch.device,
 ) -> Tensor:
@@ -346,10 +349,9 @@ def train_mlm(
         check_model(model, roles, [corpus] if valid is None else [corpus, valid], max_length)
     corpus, valid = held_out_split(corpus, valid, seed)
     loader = MLMLoader(corpus, **options)
-    alone: dict[str, Any] = {"rank": 0, "world_size": 1}
-    every_row: dict[str, Any] = alone | {"sample": "rows"}
-    held_out, counts = MLMLoader(valid, **options | every_row), view_of(corpus).token_counts
-    device, folder = _device(), None if out is None else Path(out).expanduser()
+    alone: dict[str, Any] = {"sample": "rows", "rank": 0, "world_size": 1}
+    held_out, counts = MLMLoader(valid, **options | alone), view_of(corpus).token_counts
+    device, folder = own_device(), None if out is None else Path(out).expanduser()
 
     before = None
     if model is not None:
@@ -374,5 +376,5 @@ def train_mlm(
         metrics["masked_loss_before"] = before["masked_loss"]
     result = Training(model, run.losses, metrics)
     if folder and process_group().rank == 0:
-        _save(result, MLMLoader(corpus, **options | alone), folder)
+        _save(result, loader, folder)
     return result
