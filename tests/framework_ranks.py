@@ -1,8 +1,9 @@
-"One rank of a run of the many-GPUs tutorial's recipes. Writes the rows that each recipe saw."
+"One rank of a run of the many-GPUs tutorial's recipes. Writes what each saw and learnt."
 
 import json
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -14,7 +15,7 @@ import seqkit as sk
 out, seen, recipes = Path(sys.argv[1]), {}, {"__name__": __name__}
 for cell in json.loads((ROOT / "nbs/tutorials/many_gpus.ipynb").read_bytes())["cells"]:
     source = "".join(cell["source"])
-    if cell["cell_type"] == "code" and source.startswith(("import ", "def ", "class ")):
+    if cell["cell_type"] == "code" and source.startswith(("import ", "from ", "def ", "class ")):
         exec(source, recipes)
 
 corpus = sk.Corpus.build(
@@ -22,34 +23,41 @@ corpus = sk.Corpus.build(
 )
 
 
+class Stopped(Exception):
+    pass
+
+
 class Recorded(sk.MLMLoader):
     def __iter__(self):
         for batch in super().__iter__():
-            seen.setdefault(name, []).append(batch["index"].tolist())
+            if len(rows) == stop:
+                raise Stopped
+            rows.append(batch["index"].tolist())
             yield batch
 
 
-def start():
+def run(name, folder, resume):
+    "Two epochs of a recipe that saves every fourth step. Returns the weights."
     options = {"max_length": 200, "max_tokens": 1000, "pack": True, "return_index": True}
-    return recipes["small_model"](), Recorded(corpus.select(slice(61)), **options), str(out / name)
+    model, loader = recipes["small_model"](), Recorded(corpus.select(slice(61)), **options)
+    more = {"resume": resume} if name == "trainer" else {}
+    if name == "lightning":
+        saver = ModelCheckpoint(folder, "last", every_n_train_steps=4, enable_version_counter=False)
+        more = {"accelerator": "cpu", "devices": 2, "strategy": "ddp", "callbacks": [saver]}
+        more["checkpoint"] = folder / "last.ckpt" if resume else None
+    with suppress(Stopped):
+        recipes[f"with_{name}"](model, loader, str(folder), epochs=2, **more)
+    torch.distributed.barrier()
+    return {"weights": model.state_dict(), "rows": list(rows), "epoch": loader.epoch}
 
 
-name = "accelerate"  # each recipe stops, and then resumes into a second epoch
-recipes["with_accelerate"](*start(), epochs=1)
-recipes["with_accelerate"](*start(), epochs=2)
+for name in ("accelerate", "trainer", "lightning"):
+    rows, stop = [], None
+    seen[name, "whole"] = run(name, out / name / "whole", resume=False)
+    rows, stop = [], 8  # early in the second epoch
+    seen[name, "stopped"] = run(name, out / name / "broken", resume=False)
+    stop = None
+    seen[name, "resumed"] = run(name, out / name / "broken", resume=True)
 
-name = "trainer"
-recipes["with_trainer"](*start(), steps=3)
-torch.distributed.barrier()
-recipes["with_trainer"](
-    *start(), steps=len(seen["accelerate"]), checkpoint=str(out / "trainer/checkpoint-3")
-)
-
-name = "lightning"
-ranks = {"accelerator": "cpu", "devices": 2, "strategy": "ddp"}
-saver = ModelCheckpoint(out, "lightning", every_n_train_steps=8)  # early in the second epoch
-recipes["with_lightning"](*start(), epochs=2, max_steps=8, callbacks=[saver], **ranks)
-recipes["with_lightning"](*start(), epochs=2, checkpoint=out / "lightning.ckpt", **ranks)
-
-(out / f"rank{os.environ['RANK']}.json").write_text(json.dumps(seen))
+torch.save(seen, out / f"rank{os.environ['RANK']}.pt")
 torch.distributed.destroy_process_group()

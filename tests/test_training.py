@@ -5,10 +5,11 @@ import os
 import stat
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import ROOT, python, sequences, tiny_esm, torchrun
+from helpers import ROOT, plain, python, sequences, tiny_esm, torchrun
 from safetensors.torch import load_file
 from torch.nn.functional import cross_entropy
 from transformers import AutoModelForMaskedLM, AutoTokenizer
@@ -75,12 +76,16 @@ def test_the_loss_is_weighted_by_targets_across_ranks(tmp_path, monkeypatch):
 
 def test_frameworks_neither_shard_twice_nor_lose_their_place(tmp_path):
     python(*torchrun(), ROOT / "tests/framework_ranks.py", tmp_path, env=CPU)
-    first, second = (json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in (0, 1))
+    first, second = (torch.load(tmp_path / f"rank{rank}.pt") for rank in (0, 1))
     for name in ("accelerate", "trainer", "lightning"):
-        rows = [row for a, b in zip(first[name], second[name], strict=True) for row in a + b]
-        assert (
-            sorted(rows[:61]) == sorted(rows[61:]) == list(range(61)) and rows[:61] != rows[61:]
-        ), name
+        whole, stopped, resumed = (first[name, run] for run in ("whole", "stopped", "resumed"))
+        steps = zip(resumed["rows"], second[name, "resumed"]["rows"], strict=True)
+        rows = [row for a, b in steps for row in a + b]
+        assert sorted(rows[:61]) == sorted(rows[61:]) == list(range(61)), name
+        assert rows[:61] != rows[61:] and (stopped["epoch"], resumed["epoch"]) == (1, 2), name
+        assert plain(resumed["weights"]) == plain(whole["weights"]) != plain(stopped["weights"]), (
+            name
+        )
 
 
 def test_the_metrics_are_what_they_say(quiet):
@@ -178,6 +183,33 @@ def test_a_missing_file_is_one_line(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 1 and done.stderr.count("\n") == 1 and "absent.fasta" in done.stderr
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("chosen", "cards", "local_rank", "expected"), [(0, 4, 3, 3), (2, 4, 3, 2), (0, 1, 3, 0)]
+)
+def test_each_rank_takes_its_own_gpu(monkeypatch, chosen, cards, local_rank, expected):
+    from seqkit.models.train import own_device
+
+    current = [chosen]
+    monkeypatch.setenv("LOCAL_RANK", str(local_rank))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: cards)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: current[-1])
+    monkeypatch.setattr(torch.cuda, "set_device", current.append)
+    assert own_device() == torch.device("cuda", expected)
+
+
+@pytest.mark.parametrize(("major", "expected"), [(7, False), (8, True)])
+def test_emulated_bfloat16_is_not_used(monkeypatch, major, expected):
+    from seqkit.models.train import _in_bfloat16
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(major=major))
+    monkeypatch.setattr(torch.cuda, "_check_bf16_tensor_supported", lambda _: True)
+    monkeypatch.setattr(torch.version, "cuda", "12.0")
+    assert torch.cuda.is_bf16_supported() and _in_bfloat16(torch.device("cuda")) == expected
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
