@@ -79,6 +79,7 @@ _LOADING: _Flags = {
     "batch_size": _count("rows per rank (default: 32; pretrain: a budget of tokens)"),
     "max_tokens": _count("instead, positions per rank"),
     "pack": _switch("put several sequences in a row"),
+    "pad_to_multiple_of": _count("round widths up, so that a GPU meets fewer shapes"),
     "crop": _flag("random, start, center, windows or chains"),
     "overlap": _count("tokens that neighbouring windows share"),
     "keep_ends": _flag("put the end tokens on every crop", action=argparse.BooleanOptionalAction),
@@ -96,9 +97,9 @@ _TRAINING: _Flags = {
     "checkpoint_every": _count("default: 500"),
 }
 _RESUME: _Flags = {"resume": _switch("go on from DIR's last checkpoint, if it has one")}
-_MODEL = "a folder or hub name to train further, with its tokenizer; or a new model's config.json"
+_MODEL = "a folder or hub name to train further, with its tokenizer"
 _PRETRAINING: _Flags = {
-    "model": _flag(_MODEL, required=True),
+    "model": _flag(f"{_MODEL}; or a new model's config.json", required=True),
     "valid": _flag(
         "held-out sequences; repeat it for several files", action="append", metavar="FILE"
     ),

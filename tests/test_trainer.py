@@ -10,6 +10,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+import transformers
 from helpers import ROOT, TINY, plain, python, sequences, tiny_esm, torchrun
 from safetensors.torch import load_file
 from torch.nn.functional import cross_entropy
@@ -233,6 +234,17 @@ def test_every_checkpoint_resumes_to_the_same_weights(finished, run, tmp_path):
         assert trainer.train(run / f"checkpoint-{step}").global_step == finished.state.global_step
         assert plain(trainer.model.state_dict()) == plain(finished.model.state_dict()), step
         assert trainer.state.epoch == 2
+
+
+@pytest.mark.skipif(transformers.__version__ < "5", reason="transformers 5 wrote its optimizer")
+def test_a_version_1_checkpoint_resumes(finished, tmp_path):
+    stored = ROOT / "tests/released/trainer-v1/checkpoint-4"
+    trainer = with_dropout(tmp_path, max_steps=4)
+    trainer.train(stored)
+    saved = AutoModelForMaskedLM.from_pretrained(stored)
+    assert plain(trainer.model.state_dict()) == plain(saved.state_dict())
+    assert trainer.train_dataset.state_dict()["example"] > 0 and trainer.train_dataset.epoch == 1
+    assert with_dropout(tmp_path).train(stored).global_step == finished.state.global_step
 
 
 def test_a_checkpoint_that_was_cut_short_is_passed_over(finished, run):
