@@ -7,17 +7,22 @@ import pickle
 import resource
 import shutil
 import signal
+import tempfile
+from dataclasses import field, make_dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from datasets import Dataset, load_from_disk
 from helpers import plain
 
 import seqkit as sk
-from seqkit.corpus import building
+from seqkit.corpus import building, view_of
+from seqkit.corpus import store as stores
 
 tokenizer = sk.ProteinTokenizer()
+TESTS = Path(__file__).parent
 fork = multiprocessing.get_context("fork")
 
 
@@ -97,30 +102,83 @@ def test_data_sets_are_reused_by_fingerprint_and_streams_never(store, builds):
         )
 
 
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 @pytest.mark.parametrize("renames", [0, 1, 2])
-def test_kill_9_leaves_a_whole_corpus_or_none(source, store, renames):
+def test_a_stopped_rebuild_leaves_one_whole_corpus(source, store, renames, how):
     sk.Corpus.build(source, tokenizer, path=store)
     source.write_text(">new\nMKV\n")
 
-    def die_after_renames():
+    def stop_after_renames():
         rename, done = Path.rename, []
 
         def counted(path, target):
             if len(done) < renames:
                 done.append(rename(path, target))
             if len(done) == renames:
-                os.kill(os.getpid(), signal.SIGKILL)
+                Path.rename = rename
+                signal.raise_signal(how)
 
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         Path.rename = counted
-        sk.Corpus.build(source, tokenizer, path=store)
+        with pytest.raises(KeyboardInterrupt):
+            sk.Corpus.build(source, tokenizer, path=store)
 
-    assert in_child(die_after_renames) == -signal.SIGKILL and debris(store)
-    assert (sk.Corpus.open(store)[0]["id"] if store.exists() else None) == ["a", None, "new"][
-        renames
-    ]
-    assert sk.Corpus.build(source, tokenizer, path=store).column("id") == ["new"] and not debris(
-        store
-    )
+    killed = how == signal.SIGKILL
+    assert in_child(stop_after_renames) == -how * killed and bool(debris(store)) == killed
+    survivor = sk.Corpus.open(store)
+    assert survivor[0]["id"] == ["a", "a", "new"][renames] and survivor.tokenizer.vocab_size == 27
+    source.write_text(">bad\nMJ\n")
+    with pytest.raises(ValueError, match="unknown"):  # nor does a failed build after it lose it
+        sk.Corpus.build(source, tokenizer, path=store, unknown="error")
+    assert list(sk.Corpus.open(store)) == list(survivor) and not debris(store)
+
+
+def test_a_rebuild_during_opening_mixes_nothing(source, store, monkeypatch):
+    sk.Corpus.build(source, tokenizer, path=store)
+    map_shard, esm2 = stores._map_shard, sk.ProteinTokenizer.esm2()
+
+    def rebuild_first(*shard):
+        monkeypatch.undo()
+        sk.Corpus.build(source, esm2, path=store)  # its shard has the same size
+        return map_shard(*shard)
+
+    monkeypatch.setattr(stores, "_map_shard", rebuild_first)
+    opened, fresh = sk.Corpus.open(store), sk.Corpus.build(source, esm2)
+    assert list(opened) == list(fresh) and view_of(opened).digest == view_of(fresh).digest
+
+
+@pytest.mark.parametrize("then", ["rebuild", "delete"])
+def test_an_open_corpus_keeps_the_tokenizer_that_made_its_ids(source, store, then):
+    sk.Corpus.build(source, tokenizer, path=store)
+    opened = sk.Corpus.open(store)
+    if then == "rebuild":
+        sk.Corpus.build(source, sk.ProteinTokenizer.esm2(), path=store)
+    else:
+        shutil.rmtree(store)
+    assert opened.tokenizer.get_vocab() == tokenizer.get_vocab()
+    assert opened[0]["input_ids"] == opened.tokenizer.encode("MKV")
+
+
+@pytest.mark.parametrize("folder_mode", [0o555, 0o1777])
+def test_a_second_user_opens_a_shared_store(folder_mode):
+    with tempfile.TemporaryDirectory() as folder:
+        source, store = Path(folder, "in.fa"), Path(folder, "corpus")
+        source.write_text(">a\nMKV\n")
+        for _ in range(2):  # the second imports all that reuse needs
+            sk.Corpus.build(source, tokenizer, path=store)
+        Path(folder, ".corpus.lock").touch()
+        for path in Path(folder).rglob("*"):
+            path.chmod(0o555 if path.is_dir() else 0o444)
+        os.chmod(folder, folder_mode)
+
+        def as_second_user():
+            if os.getuid() == 0:  # whom no permission would stop
+                os.setuid(65534)
+            assert len(sk.Corpus.build(source, tokenizer, path=store)) == 1
+            with pytest.raises(PermissionError, match="choose another path"):
+                sk.Corpus.build(source, tokenizer, path=store, keep_stop=True)
+
+        assert in_child(as_second_user) == 0
 
 
 def test_a_full_disk_keeps_the_old_corpus(source, store):
@@ -217,3 +275,95 @@ def test_a_pickle_holds_the_path_and_notices_a_rebuild(source, store, tmp_path):
     with pytest.raises(ValueError, match="rebuilt"):
         pickle.loads(data)
     assert len(view[0]["input_ids"]) == view.lengths[0]  # what is open stays readable
+
+
+def test_a_pickle_notices_the_same_ids_with_another_meaning(source, store):
+    esm2 = sk.ProteinTokenizer.esm2()
+    first = sk.Corpus.build(source, esm2, path=store)
+    data = pickle.dumps(first)
+    source.touch()
+    sk.Corpus.build(source, esm2, path=store)
+    assert list(pickle.loads(data)) == list(first)
+    assert list(sk.Corpus.build(source, esm2, path=store, separator=".")) == list(first)
+    with pytest.raises(ValueError, match="rebuilt"):
+        pickle.loads(data)
+
+
+def test_pickles_of_the_release_load(monkeypatch):
+    "Both were made by version 0.1.0. The second names tests/released/v1/corpus by a relative path."
+    view = pickle.loads((TESTS / "pickles/in_memory.pickle").read_bytes())
+    assert view.column("id") == ["3", "0", "1"] and view.clusters.tolist() == [0, 0, 1]
+    assert view[1]["input_ids"] == view.tokenizer.encode("MKV") == [0, 20, 15, 7, 2]
+    assert view_of(view).digest == "610c9b7d63557d3f5e6d6ea00fd71145/cefe765aa8e7e539"
+    assert "'J' (1); such as 3" in str(view.report) and view_of(view).roles.separator < 0
+    assert list(pickle.loads(pickle.dumps(view))) == list(view) and list(sk.MLMLoader(view))
+    monkeypatch.chdir(TESTS / "released/v1")
+    assert pickle.loads((TESTS / "pickles/stored.pickle").read_bytes()).column("label") == [2, 0.5]
+
+
+def test_the_digest_is_the_releases():
+    with pytest.warns(UserWarning, match="unknown"):
+        corpus = sk.Corpus.from_sequences(["mkv", "GA-W", "", "HHJ"], sk.ProteinTokenizer.esm2())
+    assert view_of(corpus).digest == "610c9b7d63557d3f5e6d6ea00fd71145"
+
+
+def test_the_separator_is_kept(tmp_path, store, builds):
+    source, esm2 = tmp_path / "pairs.csv", sk.ProteinTokenizer.esm2()
+    source.write_text("h,l\nMKV,GA\n")
+    options = {"column": ["h", "l"], "separator": "-"}
+    corpora = [sk.Corpus.build(source, esm2, path=path, **options) for path in (store, store, None)]
+    corpora += [sk.Corpus.open(store), sk.Corpus.from_sequences(["MKV|GA"], esm2, separator="-")]
+    for corpus in corpora + [pickle.loads(pickle.dumps(c.select([0]))) for c in corpora]:
+        assert corpus[0]["input_ids"] == [0, 20, 15, 7, 30, 6, 5, 2]
+        assert view_of(corpus).roles.separator == 30
+    assert builds() == 1
+    other = sk.Corpus.build(source, esm2, path=store, **options | {"separator": "."})
+    assert view_of(other).roles.separator == other[0]["input_ids"][4] == 29
+
+
+@pytest.mark.parametrize("name", ["Cleaner", "Reader"])
+def test_a_new_option_rebuilds_only_when_it_is_set(source, store, builds, monkeypatch, name):
+    sk.Corpus.build(source, tokenizer, path=store)
+    extra = [("later", int, field(default=7))]
+    grown = make_dataclass(name, extra, bases=(getattr(sk.corpus, name),))
+    for value, expected in [(7, 1), (8, 2), (8, 2), (7, 3)]:
+
+        class Set(grown):
+            later = property(lambda self, value=value: value, lambda self, ignored: None)
+
+        monkeypatch.setattr(sk.corpus, name, Set)
+        sk.Corpus.build(source, tokenizer, path=store)
+        assert builds() == expected
+
+
+def test_a_new_correction_is_asked_only_of_older_stores(source, store, builds, monkeypatch):
+    def build_with(*corrections):
+        monkeypatch.setattr(building, "CORRECTIONS", [*known, *corrections])
+        sk.Corpus.build(source, tokenizer, path=store)
+        return builds()
+
+    known, no, yes = building.CORRECTIONS, lambda *_: False, lambda *_: True
+    steps = [(), (no,), (no, yes), (no, yes), ()]
+    assert [build_with(*corrections) for corrections in steps] == [1, 1, 2, 2, 2]
+
+
+def test_a_text_column_over_2_gb_can_be_viewed():
+    "The rows share one buffer of zeros that is never written, so it takes little memory."
+    size, one = 2**27, sk.Corpus.from_sequences(["MKV"], tokenizer)._store
+    buffers = [None, pa.py_buffer(np.int32([0, size])), pa.py_buffer(np.zeros(size, np.uint8))]
+    large = one.batches[0].append_column("text", pa.Array.from_buffers(pa.string(), 1, buffers))
+    small = one.batches[0].append_column("text", pa.array(["note"]))
+    summary = sum([one.summary] * 17, one.summary)
+    corpus = sk.Corpus(stores.Store([large] * 17 + [small], summary, tokenizer=tokenizer))
+    assert view_of(corpus).column("text").nbytes > 2**31
+    assert corpus.select([17, 17]).column("text") == ["note", "note"]
+
+
+def test_cd_hits_cut_ids_are_refused(tmp_path):
+    source, table = tmp_path / "long_ids.fasta", tmp_path / "long_ids.clstr"
+    source.write_text("".join(f">soil_sample_1_scaffold_{i}\nMK{'VLW'[i]}\n" for i in range(3)))
+    table.write_text(
+        "".join(f">Cluster {i}\n0\t3aa, >soil_sample_1_scaff... *\n" for i in range(3))
+    )
+    with pytest.raises(ValueError, match="cd-hit -d 0"):
+        sk.Corpus.build(source, tokenizer).with_clusters(table)

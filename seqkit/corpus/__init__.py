@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -21,16 +21,31 @@ import xxhash
 
 from ..core.checks import share, whole
 from ..core.kernels import Array, kernel
-from ..core.rows import Chunks, DamagedError, Directory, check_ids, fetch, lengths_of, naming
-from .building import in_memory, on_disk, with_progress
+from seqkit.core.rows import (
+    Chunks,
+    DamagedError,
+    Directory,
+    check_ids,
+    fetch,
+    lengths_of,
+    naming,
+    offsets_of,
+)
+from .building import encode_shard, in_memory, on_disk, shards_of
 from .cleaning import Cleaner, warn_if_mismatched
-from .clusters import codes_of, held_out_rows, join_clusters, row_hashes
+from seqkit.corpus.clusters import (
+    held_out_rows,
+    join_clusters,
+    labelled_clusters,
+    row_hashes,
+    warn_if_uneven,
+)
 from .report import Report
 from .store import Store, open_store
 from ..readers import MAX_RECORD_LENGTH, Reader
-from ..tokenizers.roles import Roles, roles_of
+from ..tokenizers.roles import Roles, Tokenizer, roles_of
 
-# %% ../../nbs/corpus/corpus.ipynb #b4003f58
+# %% ../../nbs/corpus/corpus.ipynb #f84ca02f
 @kernel
 def _count_tokens(chunks: Directory, rows: Array, size: int) -> Array:
     counts = np.zeros(size, np.int64)
@@ -42,6 +57,32 @@ def _count_tokens(chunks: Directory, rows: Array, size: int) -> Array:
     return counts
 
 
+def _validated(data: pa.Array | pa.RecordBatch) -> pa.Array | pa.RecordBatch:
+    "Arrow data, checked so that reading it cannot crash."
+    try:
+        data.validate(full=True)
+    except pa.ArrowInvalid as error:
+        raise DamagedError(str(error)) from None
+    return data
+
+
+def _taken(chunks: Sequence[pa.Array], rows: Array) -> list[pa.Array]:
+    "The values at `rows`, counted through `chunks`. Arrow's own `take` joins all the chunks first."
+    starts, order = offsets_of([*map(len, chunks)]), np.argsort(rows)
+    groups = np.split(rows[order], rows[order].searchsorted(starts[1:-1]))
+    try:
+        parts = [
+            _validated(chunk).take(group - start)
+            for chunk, group, start in zip(chunks, groups, starts[:-1], strict=True)
+            if len(group)
+        ]
+        return [pa.concat_arrays(parts).take(np.argsort(order))]
+    except (pa.ArrowInvalid, pa.ArrowCapacityError):  # one array holds at most 2 GB of text
+        if len(rows) == 1:
+            raise
+        return [part for half in np.array_split(rows, 2) for part in _taken(chunks, half)]
+
+# %% ../../nbs/corpus/corpus.ipynb #b4003f58
 @dataclass(frozen=True, eq=False)
 class View:
     "Some rows of a store, in some order. A row's *index* is its place in the view."
@@ -56,7 +97,7 @@ class View:
     @cached_property
     def roles(self) -> Roles:
         "What each id is."
-        return roles_of(self.store.tokenizer)
+        return roles_of(self.store.tokenizer, self.store.origin.separator)
 
     @property
     def chunks(self) -> Chunks:
@@ -85,9 +126,11 @@ class View:
         "Every row's value in one column."
         if name not in (names := self.store.batches[0].schema.names):
             raise ValueError(f"the corpus has no column {name!r}, only {names}")
+        chunks = [batch[name] for batch in self.store.batches]
         with self.reading():
-            column = _validated(pa.chunked_array([batch[name] for batch in self.store.batches]))
-        return column if self.rows is None else column.take(self.rows)
+            return pa.chunked_array(
+                [*map(_validated, chunks)] if self.rows is None else _taken(chunks, self.rows)
+            )
 
     @cached_property
     def token_counts(self) -> Array:
@@ -105,6 +148,77 @@ class View:
             return self.store.summary.digest
         rows = np.ascontiguousarray(self.rows, np.int64)
         return f"{self.store.summary.digest}/{xxhash.xxh3_64_hexdigest(rows.data)}"
+
+# %% ../../nbs/corpus/corpus.ipynb #b51fc32c
+def _row_of(view: View, index: int) -> dict[str, Any]:
+    if isinstance(index, str | slice | list):
+        raise TypeError(f"a row's index is a number, not {index!r:.60}: see select and column")
+    if not -len(view) <= operator.index(index) < len(view):
+        raise IndexError(f"row {index} is outside a corpus of {len(view):,} rows")
+    row = int(view.store_rows(np.array(int(index) % len(view))))
+    chunk, within = view.chunks.locate(row)
+    with view.reading():
+        ids = fetch(view.chunks.directory, row)
+        check_ids(ids, len(view.store.summary.token_counts))
+        others = view.store.batches[chunk].remove_column(0).slice(within, 1)
+        return {"input_ids": ids.tolist(), **_validated(others).to_pylist()[0]}
+
+
+def _chosen(rows: Sequence[int] | Array | slice, size: int) -> Array:
+    "The indexes that `rows` picks from `size` rows."
+    try:
+        chosen = np.arange(size)[rows if isinstance(rows, slice) else np.asarray(rows)]
+    except IndexError as error:
+        raise ValueError(f"rows must pick some of the {size:,} rows ({error})") from None
+    if chosen.ndim != 1 or not len(chosen):
+        raise ValueError("the selection is empty, or is not a flat list of rows")
+    return chosen.copy()  # a slice would be strided, and keep all `size` numbers alive
+
+
+def _held_out(view: View, fraction: float, seed: int) -> Array:
+    "Flags the rows that a split holds out."
+    if share("fraction", fraction) in (0, 1):
+        raise ValueError(f"fraction must lie strictly between 0 and 1, not {fraction}")
+    index = np.arange(len(view))
+    with view.reading():
+        hashes = row_hashes(view.chunks.directory, view.store_rows(index))
+    held = held_out_rows(hashes, view.clusters, fraction, whole("seed", seed))
+    warn_if_uneven(held, view.lengths(index), fraction)
+    return held
+
+# %% ../../nbs/corpus/corpus.ipynb #258a9cdf
+def _table_of(sequences: Iterable[str]) -> pa.Table:
+    "Strings as a reader would give them, with their positions as ids."
+    if isinstance(sequences, str | os.PathLike):
+        raise ValueError("sequences must be a list of strings; for a file use Corpus.build")
+    if isinstance(sequences, Mapping) or hasattr(sequences, "columns"):
+        raise ValueError("sequences must be a list of strings: pass one column, or the values")
+    texts = list(sequences)
+    if not texts:
+        raise ValueError("there are no sequences, so the corpus would be empty")
+    if bad := [i for i, text in enumerate(texts) if not isinstance(text, str)]:
+        raise ValueError(f"sequence {bad[0]} is not a string but {texts[bad[0]]!r:.60}")
+    try:
+        column = pa.array(texts, pa.large_string())
+    except UnicodeEncodeError as error:
+        raise ValueError(
+            f"sequence {texts.index(error.object)} holds {error.object[error.start]!r}, "
+            "which is no character: read its file with the right encoding"
+        ) from None
+    ids = pa.array(np.arange(len(texts))).cast(pa.large_string())
+    return pa.table({"id": ids, "sequence": column})
+
+
+def _cleaner_for(tokenizer: Tokenizer, options: Mapping[str, Any]) -> Cleaner:
+    if unexpected := options.keys() - {field.name for field in fields(Cleaner)}:
+        raise TypeError(f"Corpus.build() has no argument {min(unexpected)!r}")
+    return Cleaner(tokenizer, **options)
+
+
+def _folder(path: str | os.PathLike[str]) -> Path:
+    if "://" in str(path):
+        raise ValueError(f"path must be a local folder, since it is memory-mapped, not {path}")
+    return Path(path).expanduser().resolve()
 
 # %% ../../nbs/corpus/corpus.ipynb #ea8a887a
 class Corpus:
@@ -126,7 +240,7 @@ class Corpus:
     def build(
         cls,
         source: Any,  # Whatever `read_sequences` takes
-        tokenizer: Any,  # One of seqkit's, or any transformers tokenizer
+        tokenizer: Tokenizer,  # One of seqkit's, or any transformers tokenizer
         *,
         # A folder to store it in; otherwise it is in memory
         path: str | os.PathLike[str] | None = None,
@@ -136,79 +250,60 @@ class Corpus:
         encoding: str = "utf-8",  # As in `read_sequences`
         sheet: str | None = None,  # As in `read_sequences`
         max_record_length: int = MAX_RECORD_LENGTH,  # As in `read_sequences`
-        progress: bool = True,  # Show a bar when a build takes more than two seconds
-        **cleaning: Any,  # The options of `from_sequences`, such as `keep_gaps`
+        separator: str | None = None,  # As in `from_sequences`
+        progress: bool = True,  # Show how far a long build has got
+        **cleaning: Any,  # The other options of `from_sequences`, such as `keep_gaps`
     ) -> "Corpus":
         "Read, clean and tokenize a source. An up-to-date corpus in `path` is only opened."
-        if unexpected := cleaning.keys() - {field.name for field in fields(Cleaner)}:
-            raise TypeError(f"Corpus.build() has no argument {min(unexpected)!r}")
-        cleaner = Cleaner(tokenizer, **cleaning)
+        cleaner = _cleaner_for(tokenizer, cleaning | {"separator": separator})
         reader = Reader(source, column, format, encoding, sheet, max_record_length)
         if reader.wanted[1:]:
             cleaner.require_chains()
-        if path is None:
-            store = in_memory(with_progress(reader, progress), cleaner)
-        elif "://" in str(path):
-            raise ValueError(f"path must be a local folder, since it is memory-mapped, not {path}")
-        else:
-            store = on_disk(reader, cleaner, Path(path).expanduser().resolve(), progress)
         name = str(source) if isinstance(source, str | os.PathLike) else "the source"
-        warn_if_mismatched(
-            np.array(store.summary.token_counts), cleaner.roles, store.summary.report.rows, name
-        )
+        if path is None:
+            store = in_memory(shards_of(reader, cleaner, progress), cleaner, name)
+        else:
+            store = on_disk(reader, cleaner, _folder(path), name, progress)
+        counts = np.array(store.summary.token_counts)
+        warn_if_mismatched(counts, cleaner.roles, store.summary.report.rows, name)
         return cls(store)
 
     @classmethod
     def from_sequences(
         cls,
         sequences: Iterable[str],  # Their ids are "0", "1", ...
-        tokenizer: Any,  # One of seqkit's, or any transformers tokenizer
+        tokenizer: Tokenizer,  # One of seqkit's, or any transformers tokenizer
         *,
         keep_case: bool = False,  # Leave lower case as it is
         keep_gaps: bool = False,  # Leave the alignment gaps `-` and `.` in
         keep_stop: bool = False,  # Leave a protein's trailing `*` in
-        unknown: str = "token",  # An unknown symbol becomes the unknown "token", or is an "error"
+        # An unknown symbol becomes the unknown `"token"`, or is an `"error"`
+        unknown: Literal["token", "error"] = "token",
         genetic_code: int = 1,  # The NCBI code under which internal stop codons are counted
+        separator: str | None = None,  # The token that parts chains, such as `"[SEP]"` or `"-"`
     ) -> "Corpus":
         "A corpus in memory from strings."
-        cleaner = Cleaner(tokenizer, keep_case, keep_gaps, keep_stop, unknown, genetic_code)
-        if isinstance(sequences, str | os.PathLike):
-            raise ValueError("sequences must be a list of strings; for a file use Corpus.build")
-        if isinstance(sequences, Mapping) or hasattr(sequences, "columns"):
-            raise ValueError("sequences must be a list of strings: pass one column, or the values")
-        texts = list(sequences)
-        if not texts:
-            raise ValueError("there are no sequences, so the corpus would be empty")
-        if bad := [i for i, text in enumerate(texts) if not isinstance(text, str)]:
-            raise ValueError(f"sequence {bad[0]} is not a string but {texts[bad[0]]!r:.60}")
-        ids = pa.array(range(len(texts))).cast(pa.large_string())
-        table = pa.table({"id": ids, "sequence": pa.array(texts, pa.large_string())})
-        store = in_memory([("the sequences", table)], cleaner)
+        options = keep_case, keep_gaps, keep_stop, unknown, genetic_code, separator
+        cleaner, name = Cleaner(tokenizer, *options), "the sequences"
+        store = in_memory([encode_shard(_table_of(sequences), cleaner, name)], cleaner, name)
         counts = np.array(store.summary.token_counts)
-        warn_if_mismatched(counts, cleaner.roles, store.summary.report.rows, "the sequences")
+        warn_if_mismatched(counts, cleaner.roles, store.summary.report.rows, name)
         return cls(store)
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str]) -> "Corpus":
+    def open(
+        cls,
+        path: str | os.PathLike[str],  # The folder that `build` stored it in
+    ) -> "Corpus":
         "Map a stored corpus, without reading its rows. A damaged or newer one raises `ValueError`."
-        return cls(open_store(Path(path).expanduser().resolve()))
+        return cls(open_store(_folder(path)))
 
     def __len__(self) -> int:
-        return self.report.rows if self._view is None else len(self._view)
+        return len(view_of(self))
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         "One row: `input_ids` as a list, `id`, and the other columns."
-        if isinstance(index, str | slice | list):
-            raise TypeError(f"a row's index is a number, not {index!r:.60}: see select and column")
-        if not -len(self) <= operator.index(index) < len(self):
-            raise IndexError(f"row {index} is outside a corpus of {len(self):,} rows")
-        row = int(self._inside.store_rows(np.array(int(index) % len(self))))
-        chunk, within = self._store.chunks.locate(row)
-        with naming(self._store.path):
-            ids = fetch(self._store.chunks.directory, row)
-            check_ids(ids, len(self._store.summary.token_counts))
-            others = self._store.batches[chunk].remove_column(0).slice(within, 1)
-            return {"input_ids": ids.tolist(), **_validated(others).to_pylist()[0]}
+        return _row_of(view_of(self), index)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return map(self.__getitem__, range(len(self)))
@@ -217,61 +312,51 @@ class Corpus:
         return f"Corpus({len(self):,} rows, columns {self._store.batches[0].schema.names})"
 
     @property
-    def tokenizer(self) -> Any:
+    def tokenizer(self) -> Tokenizer:
         "The tokenizer that made the ids."
         return self._store.tokenizer
 
     @property
     def report(self) -> Report:
-        "What cleaning did while the whole corpus was built."
+        "What reading and cleaning did while the whole corpus was built."
         return self._store.summary.report
 
     @property
     def lengths(self) -> Array:
         "Each row's number of tokens, end tokens included."
-        return self._inside.lengths(np.arange(len(self)))
+        return view_of(self).lengths(np.arange(len(self)))
 
     @property
     def clusters(self) -> Array | None:
         "Each row's cluster number, after `with_clusters`."
         return self._clusters
 
-    def column(self, name: str) -> list[Any]:
-        "Every row's value in one column, such as `id` or a label."
-        return list(self._inside.column(name).to_pylist())
+    def column(
+        self,
+        name: str,  # `"id"`, or a column of the source, such as a label
+    ) -> list[Any]:
+        "Every row's value in one column."
+        return list(view_of(self).column(name).to_pylist())
 
     def select(
         self,
         rows: Sequence[int] | Array | slice,  # Row numbers, a slice, or one boolean for each row
     ) -> "Corpus":
         "A view of some rows, in the order given."
-        try:
-            chosen = np.arange(len(self))[rows if isinstance(rows, slice) else np.asarray(rows)]
-        except IndexError as error:
-            raise ValueError(f"rows must pick some of the {len(self):,} rows ({error})") from None
-        if chosen.ndim != 1 or not len(chosen):
-            raise ValueError("the selection is empty, or is not a flat list of rows")
+        chosen = _chosen(rows, len(self))
         clusters = None if self._clusters is None else self._clusters[chosen]
-        return type(self)(self._store, self._inside.store_rows(chosen), clusters)
+        return type(self)(self._store, view_of(self).store_rows(chosen), clusters)
 
     def with_clusters(
         self,
-        clusters: Any,  # An MMseqs2 table, a CD-HIT `.clstr` file, or one label for each row
+        # An MMseqs2 table, a CD-HIT `.clstr` file, or one label for each row
+        clusters: str | os.PathLike[str] | Sequence[object] | Array,
     ) -> "Corpus":
         "A view that knows each row's cluster. A warning counts the ids that a file lacks."
         if isinstance(clusters, str | os.PathLike):
-            labels = join_clusters(self._inside.column("id"), clusters)
-        elif np.shape(clusters) == (len(self),):
-            labels = codes_of(
-                pa.array(
-                    clusters.tolist() if hasattr(clusters, "cpu") else clusters, from_pandas=True
-                )
-            )
+            labels = join_clusters(view_of(self).column("id"), clusters)
         else:
-            raise ValueError(
-                f"expected a file or a list of {len(self):,} cluster labels, one a row, "
-                f"not a {type(clusters).__name__} of shape {np.shape(clusters)}"
-            )
+            labels = labelled_clusters(clusters, len(self))
         return type(self)(self._store, self._view, np.unique(labels, return_inverse=True)[1])
 
     def split(
@@ -281,31 +366,12 @@ class Corpus:
         seed: int = 0,  # The same seed gives the same split
     ) -> tuple["Corpus", "Corpus"]:
         "Views of the rest and the held-out rows. Identical sequences, and clusters, stay together."
-        if share("fraction", fraction) in (0, 1):
-            raise ValueError(f"fraction must lie strictly between 0 and 1, not {fraction}")
-        with naming(self._store.path):
-            hashes = row_hashes(
-                self._store.chunks.directory, self._inside.store_rows(np.arange(len(self)))
-            )
-        held = held_out_rows(hashes, self._clusters, fraction, whole("seed", seed))
+        held = _held_out(view_of(self), fraction, seed)
         return self.select(~held), self.select(held)
-
-    @cached_property
-    def _inside(self) -> View:
-        return View(self._store, self._view, self._clusters)
 
 # %% ../../nbs/corpus/corpus.ipynb #4ca7a302
 def view_of(corpus: Corpus) -> View:
-    "What the layers that make batches read from `corpus`."
+    "What the layers that make batches read from `corpus`. Keep it: it remembers its answers."
     if not isinstance(corpus, Corpus):
         raise ValueError(f"expected a Corpus, from Corpus.build, not {type(corpus).__name__}")
-    return corpus._inside
-
-# %% ../../nbs/corpus/corpus.ipynb #8124c7bb
-def _validated(data: Any) -> Any:
-    "Arrow data, checked so that reading it cannot crash."
-    try:
-        data.validate(full=True)
-    except pa.ArrowInvalid as error:
-        raise DamagedError(str(error)) from None
-    return data
+    return View(corpus._store, corpus._view, corpus._clusters)
