@@ -14,15 +14,20 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
+import transformers
+import xxhash
 from datasets import Dataset, load_from_disk
 from helpers import plain
 
 import seqkit as sk
 from seqkit.corpus import building, view_of
 from seqkit.corpus import store as stores
+from seqkit.tokenizers.saving import save_tokenizer, tokenizer_stamp
 
 tokenizer = sk.ProteinTokenizer()
 TESTS = Path(__file__).parent
+OLD = TESTS / "made_by_0.1.0"
+OLD_STORES = json.loads((OLD / "stores.json").read_bytes())
 fork = multiprocessing.get_context("fork")
 
 
@@ -164,10 +169,11 @@ def test_a_second_user_opens_a_shared_store(folder_mode):
     with tempfile.TemporaryDirectory() as folder:
         source, store = Path(folder, "in.fa"), Path(folder, "corpus")
         source.write_text(">a\nMKV\n")
+        source.chmod(0o444)
         for _ in range(2):  # the second imports all that reuse needs
             sk.Corpus.build(source, tokenizer, path=store)
         Path(folder, ".corpus.lock").touch()
-        for path in Path(folder).rglob("*"):
+        for path in set(Path(folder).rglob("*")) - {source}:
             path.chmod(0o555 if path.is_dir() else 0o444)
         os.chmod(folder, folder_mode)
 
@@ -290,15 +296,14 @@ def test_a_pickle_notices_the_same_ids_with_another_meaning(source, store):
 
 
 def test_pickles_of_the_release_load(monkeypatch):
-    "Both were made by version 0.1.0. The second names tests/released/v1/corpus by a relative path."
-    view = pickle.loads((TESTS / "pickles/in_memory.pickle").read_bytes())
+    view = pickle.loads((OLD / "in_memory.pickle").read_bytes())
     assert view.column("id") == ["3", "0", "1"] and view.clusters.tolist() == [0, 0, 1]
     assert view[1]["input_ids"] == view.tokenizer.encode("MKV") == [0, 20, 15, 7, 2]
     assert view_of(view).digest == "610c9b7d63557d3f5e6d6ea00fd71145/cefe765aa8e7e539"
     assert "'J' (1); such as 3" in str(view.report) and view_of(view).roles.separator < 0
     assert list(pickle.loads(pickle.dumps(view))) == list(view) and list(sk.MLMLoader(view))
     monkeypatch.chdir(TESTS / "released/v1")
-    assert pickle.loads((TESTS / "pickles/stored.pickle").read_bytes()).column("label") == [2, 0.5]
+    assert pickle.loads((OLD / "stored.pickle").read_bytes()).column("label") == [2, 0.5]
 
 
 def test_the_digest_is_the_releases():
@@ -367,3 +372,75 @@ def test_cd_hits_cut_ids_are_refused(tmp_path):
     )
     with pytest.raises(ValueError, match="cd-hit -d 0"):
         sk.Corpus.build(source, tokenizer).with_clusters(table)
+
+
+def test_what_reading_left_out_is_in_the_stored_report(tmp_path, store):
+    fasta, table = tmp_path / "a.a3m", tmp_path / "b.csv"
+    fasta.write_text(";note\n>ss_pred\nCHH\n>a\nMKV\n")
+    table.write_text("id,sequence\nb,nan\nTotal,\n")
+    for path in (None, store, store):
+        with pytest.warns(UserWarning, match="ss_pred") as caught:
+            report = sk.Corpus.build([fasta, table], tokenizer, path=path).report
+        assert "such as nan: 1 ('b')" in str(caught[0].message)
+        counts = {key: n for key, n in report.counts.items() if n}
+        assert counts == dict.fromkeys(
+            ["comment", "not_sequence", "placeholder", "case", "empty"], 1
+        )
+        assert "1  structure or ligand records left out; such as ss_pred" in str(report)
+    assert sk.Corpus.open(store).report == report
+
+
+def old_tokenizer(described, folder):
+    ours = {
+        "amplify": sk.ProteinTokenizer,
+        "esm2": sk.ProteinTokenizer.esm2,
+        "fm4bio": sk.FM4BioTokenizer,
+        "codon": sk.CodonTokenizer,
+    }
+    if isinstance(described, str):
+        return ours[described]()
+    (folder / "vocab.txt").write_text(described["vocab"].replace(" ", "\n"))
+    return getattr(transformers, described["class"])(str(folder / "vocab.txt"))
+
+
+def write_old_store(case, files, tokenizer, store):
+    "The store that version 0.1.0 wrote for `case`, with its recipe for these files."
+    stats = {str(file): file.stat() for file in files}
+    marks = [{name: f"{s.st_size} {s.st_mtime_ns} {s.st_ctime_ns}"} for name, s in stats.items()]
+    options = dict.fromkeys(["keep_case", "keep_gaps", "keep_stop"], False)
+    options |= {"unknown": "token", "genetic_code": 1} | case["options"]
+    source = [marks, [[], None, "utf-8", None, 300_000_000]]
+    recipe = json.dumps([source, tokenizer_stamp(tokenizer), [*options.values()]], sort_keys=True)
+    table = pa.Table.from_pylist(case["rows"])
+    table = table.set_column(0, "input_ids", table[0].cast(pa.large_list(pa.uint8())))
+    save_tokenizer(tokenizer, store / "tokenizer")
+    shards = stores.write_shards(store, table.to_batches())
+    manifest = {"recipe": xxhash.xxh3_128_hexdigest(recipe.encode()), "shards": shards}
+    (store / "seqkit.json").write_text(json.dumps(case["manifest"] | manifest))
+
+
+@pytest.mark.parametrize("name", OLD_STORES)
+def test_old_stores_are_rebuilt_only_if_wrong(name, tmp_path, store, monkeypatch, quiet):
+    case = OLD_STORES[name]
+    files = [tmp_path / file for file in case["files"]]
+    for file in files:
+        file.write_text(case["files"][file.name])
+    tokenizer = old_tokenizer(case["tokenizer"], tmp_path)
+    write_old_store(case, files, tokenizer, store)
+
+    def build():
+        "The rows, and whether the store was left as it was."
+        before = (store / "seqkit.json").read_bytes()
+        rows = list(sk.Corpus.build(files, tokenizer, path=store, **case["options"]))
+        return rows, (store / "seqkit.json").read_bytes() == before
+
+    with monkeypatch.context() as patched:  # the recipe matches, so the corrections decide
+        patched.setattr(building, "CORRECTIONS", [])
+        assert build() == (case["rows"], True)
+    if case["outcome"] == "refused":
+        with pytest.raises(ValueError, match="line 1"):
+            build()
+    else:
+        fresh = list(sk.Corpus.build(files, tokenizer, **case["options"]))
+        assert build() == (fresh, case["outcome"] == "reused")
+        assert build() == (fresh, True)

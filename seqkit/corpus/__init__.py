@@ -31,7 +31,7 @@ from seqkit.core.rows import (
     naming,
     offsets_of,
 )
-from .building import encode_shard, in_memory, on_disk, shards_of
+from .building import encode_shard, in_memory, on_disk, shards_of, warn_of_doubts
 from .cleaning import Cleaner, warn_if_mismatched
 from seqkit.corpus.clusters import (
     held_out_rows,
@@ -42,7 +42,7 @@ from seqkit.corpus.clusters import (
 )
 from .report import Report
 from .store import Store, open_store
-from ..readers import MAX_RECORD_LENGTH, Reader
+from ..readers import MAX_RECORD_LENGTH, Format, Reader, Source
 from ..tokenizers.roles import Roles, Tokenizer, roles_of
 
 # %% ../../nbs/corpus/corpus.ipynb #f84ca02f
@@ -215,6 +215,14 @@ def _cleaner_for(tokenizer: Tokenizer, options: Mapping[str, Any]) -> Cleaner:
     return Cleaner(tokenizer, **options)
 
 
+def _reader_for(cleaner: Cleaner, *options: Any) -> Reader:
+    aligned = cleaner.keep_gaps and not cleaner.keep_case  # A3M's insertions are its lower case
+    reader = Reader(*options, aligned=aligned, keep_hash="#" in cleaner.roles.needs)
+    if reader.wanted[1:]:
+        cleaner.require_chains()
+    return reader
+
+
 def _folder(path: str | os.PathLike[str]) -> Path:
     if "://" in str(path):
         raise ValueError(f"path must be a local folder, since it is memory-mapped, not {path}")
@@ -239,14 +247,14 @@ class Corpus:
     @classmethod
     def build(
         cls,
-        source: Any,  # Whatever `read_sequences` takes
+        source: Source,  # Whatever `read_sequences` takes
         tokenizer: Tokenizer,  # One of seqkit's, or any transformers tokenizer
         *,
         # A folder to store it in; otherwise it is in memory
         path: str | os.PathLike[str] | None = None,
         # The sequence column; several are joined as chains
         column: str | Sequence[str] | None = None,
-        format: str | None = None,  # As in `read_sequences`
+        format: Format | None = None,  # As in `read_sequences`
         encoding: str = "utf-8",  # As in `read_sequences`
         sheet: str | None = None,  # As in `read_sequences`
         max_record_length: int = MAX_RECORD_LENGTH,  # As in `read_sequences`
@@ -256,14 +264,13 @@ class Corpus:
     ) -> "Corpus":
         "Read, clean and tokenize a source. An up-to-date corpus in `path` is only opened."
         cleaner = _cleaner_for(tokenizer, cleaning | {"separator": separator})
-        reader = Reader(source, column, format, encoding, sheet, max_record_length)
-        if reader.wanted[1:]:
-            cleaner.require_chains()
+        reader = _reader_for(cleaner, source, column, format, encoding, sheet, max_record_length)
         name = str(source) if isinstance(source, str | os.PathLike) else "the source"
         if path is None:
             store = in_memory(shards_of(reader, cleaner, progress), cleaner, name)
         else:
             store = on_disk(reader, cleaner, _folder(path), name, progress)
+        warn_of_doubts(store.summary.report, name)
         counts = np.array(store.summary.token_counts)
         warn_if_mismatched(counts, cleaner.roles, store.summary.report.rows, name)
         return cls(store)

@@ -8,7 +8,9 @@ __all__ = ['Correction', 'CORRECTIONS', 'Shard', 'encode_shard', 'Totals', 'in_m
 # %% ../../nbs/corpus/building.ipynb #a23cc44c
 import errno
 import json
+import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -34,6 +36,8 @@ from seqkit.corpus.store import (
     write_shards,
 )
 from ..readers import Reader
+from ..readers.files import FINDINGS, Findings
+from ..readers.guessing import PLACEHOLDERS
 from ..tokenizers.saving import save_tokenizer, tokenizer_stamp
 
 # %% ../../nbs/corpus/building.ipynb #261f41c4
@@ -90,14 +94,28 @@ def in_memory(shards: Iterable[Shard], cleaner: Cleaner, name: str) -> Store:
     origin = Origin(separator=cleaner.separator)
     return Store(batches, totals.summary(name), origin, cleaner.tokenizer)
 
-# %% ../../nbs/corpus/building.ipynb #0d8c1612
+# %% ../../nbs/corpus/building.ipynb #5ad39c86
 def shards_of(reader: Reader, cleaner: Cleaner, progress: bool) -> Iterator[Shard]:
-    "Each of the reader's tables, encoded."
+    "Each of the reader's tables, encoded, and last a shard without rows for what reading found."
     size = reader.size()
     with progress_bar("Building", size, "B" if size else " records", show=progress) as bar:
         for name, table in reader.read(bar.update if size else int):
             bar.update(0 if size else len(table))
-            yield encode_shard(table, cleaner, name)
+            yield (shard := encode_shard(table, cleaner, name))
+    found = _only(reader.findings, FINDINGS.keys() - {"no_sequence"})  # cleaning counts that one
+    report = Report(counts=found.counts, examples=found.examples)
+    yield Shard(shard.table.slice(0, 0), Summary("", 0, [0] * cleaner.roles.size, report))
+
+
+def _only(found: Findings | Report, keys: Collection[str]) -> Findings:
+    counts = {key: count for key, count in found.counts.items() if key in keys}
+    return Findings(counts, {key: found.examples[key] for key in counts})
+
+
+def warn_of_doubts(report: Report, name: str) -> None:
+    "Warn of the findings that may mean a mistake in the source."
+    if doubts := _only(report, ["placeholder", "mixed_molecules", "not_sequence"]):
+        warnings.warn(f"{name}: {'; '.join(doubts.lines())}", stacklevel=3)
 
 # %% ../../nbs/corpus/building.ipynb #7b5a3c24
 # The options of version 0.1.0, which every recipe holds.
@@ -112,6 +130,8 @@ def _later_options(options: Reader | Cleaner, first: Collection[str]) -> dict[st
 
 def recipe_of(reader: Reader, cleaner: Cleaner) -> str | None:
     "A hash of all that decides the rows, or None if the source cannot tell when it changes."
+    if reader.aligned or reader.keep_hash:  # these follow from the cleaner, which is hashed too
+        reader = replace(reader, aligned=False, keep_hash=False)
     if (source := reader.stamp()) is None:
         return None
     cleaning = [getattr(cleaner, name) for name in _CLEANING]
@@ -119,10 +139,36 @@ def recipe_of(reader: Reader, cleaner: Cleaner) -> str | None:
     recipe = [source, tokenizer_stamp(cleaner.tokenizer), cleaning, *([later] if later else [])]
     return xxhash.xxh3_128_hexdigest(json.dumps(recipe, sort_keys=True, default=str).encode())
 
-# %% ../../nbs/corpus/building.ipynb #0b1351bb
-Correction = Callable[[Report, Reader, Cleaner], bool]  # given the stored report
+# %% ../../nbs/corpus/building.ipynb #7f6ad426
+def _holds_placeholder(store: Store, cleaner: Cleaner) -> bool:
+    "Whether a table's row is a word for 'missing'. Only rows of such a word's length are read."
+    if store.batches[0].schema.names == ["input_ids", "id", "description"]:  # FASTA has no cells
+        return False
+    for word in PLACEHOLDERS:
+        with suppress(ValueError):  # a word that the cleaner refuses is not in the store
+            ids = cleaner.encode(Rows.from_strings([word]), "", str, Report())[0].values
+            for part in store.chunks.parts if len(ids) >= store.summary.shortest else []:
+                starts = part.offsets[:-1][part.lengths == len(ids)]
+                if (part.values[starts[:, None] + np.arange(len(ids))] == ids).all(1).any():
+                    return True
+    return False
 
-CORRECTIONS: list[Correction] = []  # only ever append: a manifest holds this list's length
+# %% ../../nbs/corpus/building.ipynb #0b1351bb
+Correction = Callable[[Store, Reader, Cleaner], bool]
+
+# Only ever append: a manifest holds the length that this list had.
+CORRECTIONS: list[Correction] = [
+    # Cleaning removed what the vocabulary needs, merged unknown residues, or left in a ':'.
+    lambda store, reader, cleaner: cleaner.may_differ_from_release(store.summary.report),
+    # A comment line that starts with '!' was read as residues.
+    lambda store, reader, cleaner: "!" in store.summary.report.unknown_symbols,
+    # The start of a file shows a dialect that was misread, or row numbers that repeated as ids.
+    lambda store, reader, cleaner: reader.misread_by_v1(),
+    # With keep_gaps, an A3M file's lower-case insertions stayed in.
+    lambda store, reader, cleaner: reader.aligned and bool(store.summary.report.counts.get("case")),
+    # A cell such as nan was taken for a peptide without a warning.
+    lambda store, reader, cleaner: _holds_placeholder(store, cleaner),
+]
 
 
 def up_to_date(path: Path, recipe: str | None, reader: Reader, cleaner: Cleaner) -> Store | None:
@@ -135,9 +181,7 @@ def up_to_date(path: Path, recipe: str | None, reader: Reader, cleaner: Cleaner)
     except (ValueError, FileNotFoundError):  # damaged, or not there
         return None
     missed = CORRECTIONS[store.origin.corrections :]
-    return (
-        None if any(affects(store.summary.report, reader, cleaner) for affects in missed) else store
-    )
+    return None if any(affects(store, reader, cleaner) for affects in missed) else store
 
 # %% ../../nbs/corpus/building.ipynb #b3707762
 def on_disk(reader: Reader, cleaner: Cleaner, path: Path, name: str, progress: bool) -> Store:

@@ -268,7 +268,7 @@ class Cleaner:
             _refuse_unknown(texts[row := int(unknown.argmax())], symbols, name(row))
         if report is not None:
             for rule, rows in self._touched(encoded, flags, empty, unknown).items():
-                report._note(rule, rows, id_of)
+                report.note(rule, rows, id_of)
             report.unknown_symbols = dict(Counter(report.unknown_symbols) + symbols)
             report.records += len(texts)
         return ids, empty

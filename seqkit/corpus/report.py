@@ -16,6 +16,7 @@ import numpy as np
 
 from ..core.checks import printable
 from ..core.kernels import Array
+from ..readers.files import FINDINGS
 
 # %% ../../nbs/corpus/report.ipynb #90978893
 RULES = {
@@ -36,7 +37,7 @@ EXAMPLES = 3  # ids kept for each rule
 
 
 class _Line(NamedTuple):
-    records: str
+    number: str
     rule: str
     examples: str
 
@@ -51,7 +52,7 @@ def _lines(report: "Report") -> list[_Line]:
     commonest = Counter(report.unknown_symbols).most_common()
     symbols = ", ".join(f"{symbol!r} ({n:,})" for symbol, n in commonest[:10])
     more = f" and {len(commonest) - 10} more" if len(commonest) > 10 else ""
-    labels = RULES | {"unknown": f"unknown symbols {symbols}{more}"}
+    labels = FINDINGS | RULES | {"unknown": f"unknown symbols {symbols}{more}"}
     return [
         _Line(
             f"{report.counts[rule]:,}",
@@ -81,8 +82,6 @@ class Report:
         examples = self.examples.setdefault(rule, [])
         examples += [id_of(row) for row in rows[: EXAMPLES - len(examples)].tolist()]
 
-    _note = note
-
     def __add__(self, later: "Report") -> "Report":
         return Report(
             self.records + later.records,
@@ -109,7 +108,7 @@ class Report:
     def _repr_html_(self) -> str:
         cells = ("".join(f"<td>{escape(cell)}</td>" for cell in line) for line in _lines(self))
         rows = "".join(f"<tr>{row}</tr>" for row in cells)
-        head = "<thead><tr><th>Records</th><th>Rule</th><th>Examples</th></tr></thead>"
+        head = "<thead><tr><th>Count</th><th>Rule</th><th>Examples</th></tr></thead>"
         return f"<p>{self._title()}</p>" + (f"<table>{head}{rows}</table>" if rows else "")
 
 # %% ../../nbs/corpus/report.ipynb #7c7424fb
