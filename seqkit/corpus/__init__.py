@@ -247,8 +247,8 @@ class Corpus:
     @classmethod
     def build(
         cls,
-        source: Source,  # Whatever `read_sequences` takes
-        tokenizer: Tokenizer,  # One of seqkit's, or any transformers tokenizer
+        source: "Source",  # Whatever `read_sequences` takes
+        tokenizer: "Tokenizer",  # One of seqkit's, or any transformers tokenizer
         *,
         # A folder to store it in; otherwise it is in memory
         path: str | os.PathLike[str] | None = None,
@@ -279,7 +279,7 @@ class Corpus:
     def from_sequences(
         cls,
         sequences: Iterable[str],  # Their ids are "0", "1", ...
-        tokenizer: Tokenizer,  # One of seqkit's, or any transformers tokenizer
+        tokenizer: "Tokenizer",  # One of seqkit's, or any transformers tokenizer
         *,
         keep_case: bool = False,  # Leave lower case as it is
         keep_gaps: bool = False,  # Leave the alignment gaps `-` and `.` in

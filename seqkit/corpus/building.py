@@ -28,13 +28,13 @@ from seqkit.corpus.store import (
     Store,
     check_replaceable,
     coalesced,
-    flush,  # noqa: F401
     locked,
     open_store,
     replacing,
     write_manifest,
     write_shards,
 )
+from .store import flush as flush
 from ..readers import Reader
 from ..readers.files import FINDINGS, Findings
 from ..readers.guessing import PLACEHOLDERS
