@@ -94,6 +94,8 @@ website:
               - models/perplexity.ipynb
               - models/loss.ipynb
               - models/checkpoints.ipynb
+              - models/epochs.ipynb
+              - models/trainer.ipynb
               - models/cli.ipynb
               - models/train.ipynb
       - section: "compat: other projects' names"

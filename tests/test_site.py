@@ -12,7 +12,7 @@ import check_pages
 import check_site
 import prepare_pages
 
-API = ["#| default_exp __init__", '#| export\n_all_ = ["cut", "Cutter"]']
+API = ["#| default_exp __init__", '#| export\n_HOMES = {"cut": "", "Cutter": ""}']
 CUT = """#| export
 Side = Literal["left", "right"]
 

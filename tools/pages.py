@@ -114,7 +114,7 @@ class Manual:
         names = set()
         for page in self.pages:
             if page.module == "__init__":
-                names |= set(ast.literal_eval(page.assignments["_all_"]))
+                names |= set(ast.literal_eval(page.assignments["_HOMES"]))
             elif page.module.startswith("compat."):
                 names |= {name for cell in page.cells for name in page.documented(cell)}
         return names
