@@ -108,7 +108,7 @@ class Report:
     def _repr_html_(self) -> str:
         cells = ("".join(f"<td>{escape(cell)}</td>" for cell in line) for line in _lines(self))
         rows = "".join(f"<tr>{row}</tr>" for row in cells)
-        head = "<thead><tr><th>Count</th><th>Rule</th><th>Examples</th></tr></thead>"
+        head = "<thead><tr><th>Records</th><th>Rule</th><th>Examples</th></tr></thead>"
         return f"<p>{self._title()}</p>" + (f"<table>{head}{rows}</table>" if rows else "")
 
 # %% ../../nbs/corpus/report.ipynb #7c7424fb
