@@ -217,3 +217,27 @@ def test_which_stores_of_the_release_are_in_doubt(esm, bert):
         assert not in_doubt(sound, "J") and in_doubt(sound, ":")
     assert not in_doubt(esm()) and not in_doubt(bpe(DNA[:4000]))
     assert in_doubt(esm(), "J") and in_doubt(esm(SAPROT)) and in_doubt(bert(TRIPLETS))
+
+
+def test_a_named_separator_numbers_the_chains_of_a_stored_corpus(bert, tmp_path):
+    (tmp_path / "pairs.csv").write_text("h,l\nMKV,LA\n")
+    for tokenizer, separator in [(bert(PROTBERT), "[SEP]"), (sk.ProteinTokenizer.esm2(), "-")]:
+        options = {"column": ["h", "l"], "separator": separator, "path": tmp_path / "c"}
+        sk.Corpus.build(tmp_path / "pairs.csv", tokenizer, **options)
+        (batch,) = sk.MLMLoader(sk.Corpus.open(tmp_path / "c"), return_chain_ids=True)
+        assert batch["chain_ids"][0, [1, 2, 3, 5, 6]].tolist() == [0, 0, 0, 1, 1]
+
+
+def test_a_fasta_line_of_saprot_may_start_with_a_hash(esm, tmp_path):
+    (tmp_path / "a.fasta").write_text(">a\nMdEv\n#aV#\n")
+    saprot = esm(SAPROT)
+    assert sk.Corpus.build(tmp_path / "a.fasta", saprot)[0]["input_ids"] == saprot.encode(
+        "MdEv#aV#"
+    )
+
+
+def test_an_a3m_with_its_gaps_gives_equally_long_rows(tmp_path):
+    (tmp_path / "a.a3m").write_text(">a\nMKTAY\n>b\nMKggT-Y\n")
+    esm2 = sk.ProteinTokenizer.esm2()
+    corpus = sk.Corpus.build(tmp_path / "a.a3m", esm2, keep_gaps=True)
+    assert corpus.column("input_ids") == esm2(["MKTAY", "MKT-Y"])["input_ids"]
