@@ -23,7 +23,6 @@ from transformers.trainer_pt_utils import LengthGroupedSampler
 import seqkit as sk
 from benchmarks.common import RESULTS, Batch, Result, peer_tokenizers
 from seqkit.models.inputs import evaluating
-from seqkit.models.packing import enable_packing
 
 RANDOM, GROUPED = "transformers, random", "transformers, length-grouped"
 BUDGET, PACKED = "seqkit, token budget", "seqkit, packed"
@@ -80,7 +79,7 @@ def new_model(size: Size, seed: int, device: torch.device, packs: bool) -> EsmFo
         attention_probs_dropout_prob=0.0,
     )
     model = EsmForMaskedLM(config).to(device)
-    return enable_packing(model) if packs else model
+    return sk.enable_packing(model) if packs else model
 
 
 def pipelines(texts: list[str], size: Size, seed: int, gpu: bool) -> dict[str, Iterable[Batch]]:

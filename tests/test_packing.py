@@ -14,7 +14,6 @@ from transformers import AutoModel, AutoModelForMaskedLM, AutoModelForTokenClass
 
 import seqkit as sk
 from seqkit.models import attention
-from seqkit.models.packing import enable_packing
 
 IDS = {"vocab_size": 33, "pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2}
 ESM = {"mask_token_id": 32, "position_embedding_type": "rotary", "token_dropout": True}
@@ -58,7 +57,7 @@ def sharpened(name, route="enabled", head=AutoModelForMaskedLM, **options):
     model = head.from_config(config, attn_implementation=stock).eval()
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.4)
-    return enable_packing(model) if route == "enabled" else model
+    return sk.enable_packing(model) if route == "enabled" else model
 
 
 def replaceable(name, **options):
@@ -175,13 +174,13 @@ def test_what_cannot_be_packed_is_refused(batch):
     model.config._attn_implementation = "flex_attention"
     with pytest.raises(ValueError, match="'flex_attention'"):
         sk.packed_inputs(model, batch)
-    assert sk.check_packing(enable_packing(model), batch) < 1e-4
+    assert sk.check_packing(sk.enable_packing(model), batch) < 1e-4
 
 
 def test_a_model_that_gives_attention_maps_goes_on_giving_them(batch):
     model = sharpened("esm2", "eager")
     model.config.output_attentions = True
-    maps = enable_packing(model)(**sk.packed_inputs(model, batch)).attentions
+    maps = sk.enable_packing(model)(**sk.packed_inputs(model, batch)).attentions
     assert maps[0].shape == (5, 2, 128, 128)
 
 
@@ -246,7 +245,7 @@ def test_through_compile_once_for_all_batches(name, route, batch, short, monkeyp
     model(**sk.packed_inputs(model, batch))  # older models fill caches in their first call
     compiled = torch.compile(model, backend="eager")
     if route == "enabled":
-        assert enable_packing(compiled) is compiled
+        assert sk.enable_packing(compiled) is compiled
     assert_as_alone(model, reference, batch, compiled)
     options = {"max_length": 128, "batch_size": 5, "pack": True, "fixed_shapes": True}
     other = next(iter(sk.MLMLoader(short.select(slice(7)), **options)))
@@ -263,7 +262,7 @@ def test_through_ddp(route, batch, tmp_path, monkeypatch):
         model = sharpened("esm2", "sdpa")
         wrapped = torch.nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
         if route == "enabled":
-            enable_packing(wrapped)
+            sk.enable_packing(wrapped)
         for _ in range(2):
             assert_as_alone(model, sharpened("esm2", "eager"), batch, wrapped)
     finally:
@@ -363,7 +362,7 @@ def test_the_real_varlen_traces_into_one_graph(monkeypatch):
 def test_stock_flash_attention_is_given_the_bounds(name, batch):
     model = replaceable(name)
     model.config._attn_implementation = "flash_attention_2"
-    assert enable_packing(model).config._attn_implementation == "flash_attention_2"
+    assert sk.enable_packing(model).config._attn_implementation == "flash_attention_2"
 
     def flash(q, k, v, mask, *, is_causal, softmax_scale, sliding_window, **given):
         assert mask is None and not is_causal

@@ -8,7 +8,6 @@ import torch
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import seqkit as sk
-from seqkit.models.packing import enable_packing
 
 NAME = "facebook/esm2_t6_8M_UR50D"
 
@@ -36,7 +35,7 @@ def test_its_loss_on_our_batches_is_far_below_the_unigrams(esm2, proteins):
 
 @pytest.mark.parametrize("enabled", [False, True])
 def test_packing_is_exact(enabled, esm2, proteins):
-    model = enable_packing(copy.deepcopy(esm2)) if enabled else esm2
+    model = sk.enable_packing(copy.deepcopy(esm2)) if enabled else esm2
     short = proteins.select(proteins.lengths < 100)
     batch = next(iter(sk.MLMLoader(short, max_length=1024, batch_size=1, pack=True)))
     assert sk.check_packing(model, batch) < 1e-4
