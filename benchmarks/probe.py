@@ -4,6 +4,7 @@ import json
 import re
 import sys
 import time
+from itertools import islice
 from pathlib import Path
 
 import seqkit as sk
@@ -39,8 +40,8 @@ def first_batch(path: str) -> dict[str, float]:
             batches = iter(loader)
             next(batches)
             slowest = max(slowest, time.perf_counter() - start)
-            for _ in range(300):
-                next(batches)
+            for _ in islice(batches, 300):
+                pass
             private = max(private, memory("RssAnon"))
     return {"seconds": slowest, "MB": private}
 

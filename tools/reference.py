@@ -119,6 +119,9 @@ def _row(argument: Argument, page: Page, manual: Manual) -> str:
     kinds = [f"`{kind}`" for kind in dict.fromkeys(kinds)]
     kind = " or ".join(filter(None, [", ".join(kinds[:-1]), *kinds[-1:]]))
     default = f" = {' '.join(argument.default.split())}" if argument.default else ""
+    match manual.assignment(argument.default, page):
+        case ast.Constant(int(number)):  # a constant's name would tell a reader nothing
+            default = f" = {number:_}"
     meaning = f"{_in_a_table(argument.meaning)} [{kind}]{{.type}}"
     return f"| `{argument.name}{default}` | {meaning} |"
 
