@@ -142,7 +142,9 @@ def test_an_update_without_targets_gives_no_nan(tmp_path):
     assert_same_run(trainer.model.state_dict(), trainer.state.log_history, reference)
 
 
-def test_precision_and_a_loss_function_are_used(tmp_path):
+def test_precision_and_a_loss_function_are_used(tmp_path, monkeypatch):
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "no")  # transformers 4 leaves its choice here
+
     def own_loss(outputs, labels, num_items_in_batch):
         logits = outputs.logits.flatten(0, 1)
         return 2 * cross_entropy(logits, labels.flatten(), reduction="sum") / num_items_in_batch
