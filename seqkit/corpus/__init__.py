@@ -97,7 +97,9 @@ class View:
     @cached_property
     def roles(self) -> Roles:
         "What each id is."
-        return roles_of(self.store.tokenizer, self.store.origin.separator)
+        roles = roles_of(self.store.tokenizer, self.store.origin.separator)
+        roles.prefix = int(self.store.origin.prefix is not None)
+        return roles
 
     @property
     def chunks(self) -> Chunks:

@@ -49,6 +49,8 @@ class Origin:
     recipe: str | None = None
     corrections: int = 0
     separator: str | None = None
+    prefix: str | None = None
+    intervals: bool = False
 
 
 def read_manifest(path: Path) -> dict[str, Any]:

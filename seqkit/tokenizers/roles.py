@@ -224,6 +224,7 @@ class Roles:
         self.head, self.tail = list(declared.head), list(declared.tail)
         self.width, self.step, self.separator = declared.width, declared.step, declared.separator
         self.needs, self.in_frame = declared.needs, declared.in_frame
+        self.prefix = 0  # the tags that follow `head` in every row; a corpus's view sets it
         self.stray_stops = declared.alphabet == RESIDUES  # whether a final `*` is no residue
 
         targets, pool = _targets(plain_tokens(tokenizer), declared)
