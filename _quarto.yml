@@ -62,6 +62,7 @@ website:
             contents:
               - corpus/corpus.ipynb
               - corpus/cleaning.ipynb
+              - corpus/alignment.ipynb
               - corpus/report.ipynb
               - corpus/building.ipynb
               - corpus/store.ipynb

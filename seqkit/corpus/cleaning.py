@@ -57,13 +57,13 @@ def tidying(roles: Roles, separator: str, case: bool, gaps: bool, stop: bool) ->
     return Tidying(rule_of, stop and roles.stray_stops, words.values.copy(), words.offsets.copy())
 
 # %% ../../nbs/corpus/cleaning.ipynb #a305f5f2
-_SHORT_TAG = r"<[!-=?-~]{1,30}>|\[[!-\\^-~]{1,30}\]"  # what `_spelled_out` takes for a tag
+_SHORT_TAG = r"<[!-=?-~]{1,30}>|\[[!-\\^-~]{1,30}\]"  # what `spelled_out` takes for a tag
 _WIDE_SPACE = re.compile(r"[\s\u200b\u2060\ufeff]")
 _ANGLE, _SQUARE, _STAR = b"<[*"
 
 
 @kernel
-def _spelled_out(text: Array, start: int, rules: Tidying) -> tuple[int, bool]:
+def spelled_out(text: Array, start: int, rules: Tidying) -> tuple[int, bool]:
     "The length of the token or `<tag>` at `start`, or 0, and whether it is the separator."
     for word in range(len(rules.bounds) - 1):
         first, size, i = rules.bounds[word], rules.bounds[word + 1] - rules.bounds[word], 0
@@ -97,7 +97,7 @@ def _tidy_row(text: Array, rules: Tidying, out: Array) -> tuple[int, int]:
     while i <= len(text):
         rule, size = rules.rule_of[text[i]] if i < len(text) else BREAK, 1
         if rule & WORD:
-            spelled, is_separator = _spelled_out(text, i, rules)
+            spelled, is_separator = spelled_out(text, i, rules)
             rule, size = (BREAK * is_separator, spelled) if spelled else (rule - WORD, 1)
         if rule & (BREAK | COLON):  # the row's end closes a chain too
             while rules.stop and length > chain_start and out[length - 1] == _STAR:
@@ -129,10 +129,16 @@ def _tidy(data: Array, offsets: Array, rules: Tidying, out: Array) -> tuple[Arra
     return bounds, flags
 
 
+def plain_spaces(texts: Rows) -> Rows:
+    "`texts` with a space for each no-break space and the like, which spreadsheets bring."
+    if texts.values.max(initial=0) <= 127:
+        return texts
+    return Rows.from_strings([_WIDE_SPACE.sub(" ", text) for text in texts.strings()])
+
+
 def tidy(texts: Rows, rules: Tidying) -> tuple[Rows, Array]:
     "The tidied UTF-8 rows, and each row's flags."
-    if texts.values.max(initial=0) > 127:  # spreadsheets and web pages bring no-break spaces
-        texts = Rows.from_strings([_WIDE_SPACE.sub(" ", text) for text in texts.strings()])
+    texts = plain_spaces(texts)
     room, growth = len(texts.values), int(rules.bounds[1]) - 1
     if growth:  # a separator can be longer than the `|` that stands for it
         room += growth * int(np.count_nonzero(rules.rule_of[texts.values] & (BREAK | COLON)))
@@ -174,6 +180,8 @@ class _GeneCheck:
 
 # %% ../../nbs/corpus/cleaning.ipynb #24404d37
 _NAME_ONE = "name the token that parts chains with separator="
+_OUT_OF_FRAME = "a partial codon was dropped: is the sequence in frame?"
+_TOO_SHORT = "a stretch shorter than one k-mer was dropped"
 
 
 def _separator_text(roles: Roles, encoder: Encoder, separator: str | None) -> str:
@@ -219,6 +227,7 @@ class Cleaner:
     unknown: str = "token"  # An unknown symbol becomes the unknown `"token"`, or is an `"error"`
     genetic_code: int = 1  # The NCBI code under which internal stop codons are counted
     separator: str | None = None  # The token between chains, if not the tokenizer's own
+    soft_masked: bool = False  # Keep which bases were in lower case, as a track
 
     def __post_init__(self) -> None:
         one_of("unknown", self.unknown, ["token", "error"])
@@ -226,7 +235,7 @@ class Cleaner:
         self._encoder, self._has_bar = Encoder(self.tokenizer, roles), "|" in roles.tokens
         separator = _separator_text(roles, self._encoder, self.separator)
         asked = (not self.keep_case, not self.keep_gaps, not self.keep_stop)
-        self._rules = tidying(roles, separator, *asked)
+        self.rules = tidying(roles, separator, *asked)
         self._genes = _GeneCheck(roles, self.genetic_code) if roles.in_frame else None
 
     def require_chains(self) -> None:
@@ -240,7 +249,7 @@ class Cleaner:
     def may_differ_from_release(self, report: Report) -> bool:
         "Whether a store that seqkit 0.1.0 built, with this `report`, may hold other ids."
         merged = self._encoder.inferred_table and report.unknown_symbols
-        kept = self.roles.needs or len(self._rules.bounds) > 2
+        kept = self.roles.needs or len(self.rules.bounds) > 2
         return bool(merged or kept or ":" in report.unknown_symbols)
 
     def encode(
@@ -251,7 +260,7 @@ class Cleaner:
         def name(row: int) -> str:
             return f"{where}: record {id_of(row)!r}"
 
-        texts, flags = tidy(texts, self._rules)
+        texts, flags = tidy(texts, self.rules)
         if self.roles.separator < 0:
             _check_breaks(flags, name, self._has_bar)
         ids, partial = encoded = self._encoder.encode(texts, name)
@@ -260,7 +269,7 @@ class Cleaner:
         if self._encoder.whole_tokens and partial.any():
             raise ValueError(f"{name(int(partial.argmax()))} has a partial codon: is it in frame?")
         if report is None and partial.any():
-            warnings.warn("a partial codon was dropped: is the sequence in frame?", stacklevel=4)
+            warnings.warn(_OUT_OF_FRAME if self.roles.in_frame else _TOO_SHORT, stacklevel=4)
         if report is None and self.unknown == "token":
             return ids, empty
         unknown, symbols = self._encoder.unknown_symbols(texts, ids)
@@ -291,7 +300,8 @@ def warn_if_mismatched(counts: Array, roles: Roles, rows: int, where: str) -> No
     total = max(int(counts.sum()) - rows * (len(roles.head) + len(roles.tail)), 1)
     unknown = 0 if roles.unknown is None else int(counts[roles.unknown])
     if roles.look_like_bases(counts, total - unknown):
-        message = "the letters look like nucleotides, not proteins: use CodonTokenizer"
+        remedy = "use NucleotideTokenizer, or CodonTokenizer for genes"
+        message = f"the letters look like nucleotides, not proteins: {remedy}"
         warnings.warn(f"{where}: {message}", stacklevel=3)
     if unknown > 0.05 * total:
         message = f"{unknown / total:.0%} of the tokens are unknown: is this the right tokenizer?"
