@@ -268,7 +268,7 @@ def test_a_wrong_resume_is_named(run):
     ]:
         with pytest.raises(ValueError, match=message):
             with_dropout(run, **changes).train(True)
-    for step, name in enumerate(["model.safetensors", "optimizer.pt"], 1):
+    for step, name in enumerate(["model.safetensors", "optimizer.pt", "rng_state.pth"], 1):
         with (run / f"checkpoint-{step}/{name}").open("r+b") as file:
             file.seek(9000)
             file.write(bytes(4096))

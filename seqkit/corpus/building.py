@@ -34,7 +34,6 @@ from seqkit.corpus.store import (
     write_manifest,
     write_shards,
 )
-from .store import flush as flush
 from ..readers import Reader
 from ..readers.files import FINDINGS, Findings
 from ..readers.guessing import PLACEHOLDERS

@@ -21,7 +21,7 @@ from typing import Any, Protocol, TypedDict
 import torch
 import xxhash
 
-from ..corpus.building import flush
+from ..corpus.store import flush
 
 # %% ../../nbs/models/checkpoints.ipynb #ba11b06b
 _VERSION = 1
@@ -91,7 +91,7 @@ class RunState(TypedDict):
     version: int  # A newer one is refused
     loader: Mapping[str, object]  # Its `state_dict()`
     settings: Mapping[str, float]  # Arguments that a resumed run cannot change
-    checksums: dict[str, str]  # Of the weights, the optimizer and the schedule, by file name
+    checksums: dict[str, str]  # Of the files that hold tensors, by name
 
 
 def _checksum(path: Path) -> str:
@@ -103,7 +103,7 @@ def write_run_state(
     folder: Path, loader: Mapping[str, object], settings: Mapping[str, float]
 ) -> None:
     "Add seqkit's file to a checkpoint whose weights and optimizer are saved."
-    files = sorted([*folder.glob("*.safetensors"), *folder.glob("*.pt")])
+    files = sorted(f for f in folder.iterdir() if f.suffix in (".safetensors", ".pt", ".pth"))
     sums = {file.name: _checksum(file) for file in files}
     state = RunState(version=_RUN_STATE_VERSION, loader=loader, settings=settings, checksums=sums)
     (folder / _RUN_STATE).write_text(json.dumps(state, indent=2) + "\n")

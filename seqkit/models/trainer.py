@@ -296,6 +296,8 @@ class _Checkpointing(_Counting):
                 f"{checkpoint} has done {steps} steps and {epochs:.4g} epochs, more than this "
                 "run is to do: raise max_steps or num_train_epochs"
             )
+        if args.device.type == "cpu":  # older versions load onto "cpu:0", which PyTorch refuses
+            args._setup_devices = torch.device("cpu")
         saved = read_run_state(checkpoint, self._optimizer_settings())
         if args.ignore_data_skip:
             _rewind(loader, int(epochs))
