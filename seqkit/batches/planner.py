@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..core.kernels import Array, kernel
+from ..core.kernels import Array, kernel, zeros
 from ..core.rng import below, fold, folded, permute
 from ..core.rows import offsets_of
 from ..examples.crop import LENGTH, LINE, WINDOW, Plan
@@ -75,7 +75,7 @@ def _equal_pools(rows: int, budget: int) -> int:
 @kernel
 def _budget_bounds(lengths: Array, budget: int, first: int) -> Array:
     "Where batches of nearly sorted `lengths` start. The first has at most `first` rows."
-    bounds, count, widest = np.zeros(len(lengths) + 1, np.int64), 0, 0
+    bounds, count, widest = zeros(len(lengths) + 1, np.int64), 0, 0
     for i in range(len(lengths)):
         widest = max(widest, lengths[i])
         if widest * (i + 1 - bounds[count]) > budget or (count == 0 and i == first):

@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..core.kernels import Array, kernel
+from ..core.kernels import Array, empty, kernel, zeros
 from ..core.rows import Rows
 from .files import File, FileError, Findings, damaged, too_long
 from .guessing import Format, is_comment, looks_like_sequence
@@ -105,9 +105,9 @@ def _is_one_word(line: Array) -> bool:
 @kernel
 def _split_records(data: Array, line_ends: Array, keep_hash: bool) -> tuple[Array, Array, Array]:
     "The bytes and the offsets of id, sequence and description, and where comments start."
-    out, offsets = np.empty((3, len(data)), np.uint8), np.zeros((3, len(line_ends) + 1), np.int64)
+    out, offsets = empty((3, len(data)), np.uint8), zeros((3, len(line_ends) + 1), np.int64)
     ids, sequences, descriptions = out[0], out[1], out[2]
-    comments = np.empty(len(line_ends), np.int64)
+    comments = empty(len(line_ends), np.int64)
     record = start = found = 0
     for stop in line_ends:
         while start < stop and data[start] <= _SPACE:

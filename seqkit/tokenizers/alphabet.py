@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 
-from ..core.kernels import Array, kernel
+from ..core.kernels import Array, kernel, zeros
 from ..core.rows import Rows, id_type
 
 # %% ../../nbs/tokenizers/alphabet.ipynb #4379565d
@@ -82,7 +82,7 @@ def _encode(
     tail: Array,
     out: Array,
 ) -> tuple[Array, Array]:
-    bounds, partial = np.zeros(len(offsets), np.int64), np.zeros(len(offsets) - 1, np.bool_)
+    bounds, partial = zeros(len(offsets), np.int64), zeros(len(offsets) - 1, np.bool_)
     end = 0
     for row in range(len(offsets) - 1):
         text = data[offsets[row] : offsets[row + 1]]
