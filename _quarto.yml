@@ -77,6 +77,7 @@ website:
             contents:
               - batches/loader.ipynb
               - batches/collator.ipynb
+              - batches/mixture.ipynb
               - batches/sampler.ipynb
               - batches/planner.ipynb
               - batches/dealer.ipynb

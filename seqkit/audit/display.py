@@ -9,15 +9,16 @@ __all__ = ['Unbatched', 'unbatch', 'show_batch']
 from collections.abc import Mapping
 from dataclasses import dataclass
 from html import escape
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..batches.mixture import Mixture
 from ..core.checks import printable, whole
 from ..core.kernels import Array
 from ..core.rows import Rows
-from ..corpus import Corpus
+from ..corpus import Corpus, view_of
 from ..tokenizers.roles import Roles, Tokenizer, roles_of
 
 # %% ../../nbs/audit/display.ipynb #539f481d
@@ -114,14 +115,16 @@ def _marked(true: int, shown: int, target: bool, roles: Roles) -> tuple[str, str
 # %% ../../nbs/audit/display.ipynb #250835e4
 def show_batch(
     batch: Mapping[str, Any],  # `input_ids` and `labels`, padded or packed, from any library
-    tokenizer: "Tokenizer | Corpus",  # With a corpus, a batch that has `index` shows its rows' ids
+    # Or the corpus or mixture: then a batch that has `index` shows its rows' ids
+    tokenizer: "Tokenizer | Corpus | Mixture",
     *,
     rows: int = 8,  # How many sequences to show
     width: int = 120,  # How many tokens of each
 ) -> _Picture:
     "The batch's sequences with their targets marked, as HTML in a notebook and as text elsewhere."
-    corpus = tokenizer if isinstance(tokenizer, Corpus) and "index" in batch else None
-    roles = roles_of(tokenizer.tokenizer if isinstance(tokenizer, Corpus) else tokenizer)
+    corpora = tokenizer.corpora if isinstance(tokenizer, Mixture) else ()
+    corpora = (tokenizer,) if isinstance(tokenizer, Corpus) else corpora
+    roles = view_of(corpora[0]).roles if corpora else roles_of(cast(Tokenizer, tokenizer))
     found = unbatch(batch, roles.pad, roles.size)
     offsets, gap = found.original.offsets, "" if roles.width == 1 else " "
     lines = [("key", _LEGEND)]
@@ -132,6 +135,9 @@ def show_batch(
             pieces += [_marked(true, found.shown[i], found.target[i], roles), ("", gap)]
         if stop < offsets[row + 1]:
             pieces.append(("special", f" and {offsets[row + 1] - stop} more"))
-        label = str(row) if corpus is None else corpus[int(batch["index"][row])]["id"]
+        label = str(row)
+        if corpora and "index" in batch:
+            source = int(batch["source"][row]) if corpora[1:] else 0
+            label = corpora[source][int(batch["index"][row])]["id"]
         lines.append((printable(label), pieces))
     return _Picture(lines)

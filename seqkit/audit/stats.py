@@ -16,12 +16,13 @@ import numpy as np
 
 from .display import Unbatched, unbatch
 from ..batches.loader import MLMLoader, stream_of
+from ..batches.mixture import MixtureSampler
 from ..batches.stream import Stream
 from ..core.checks import printable, whole
-from ..core.kernels import Array, kernel
+from ..core.kernels import Array
 from ..core.rng import fold_each
-from ..core.rows import Directory, fetch
-from ..examples.crop import INDEX, ROW, WINDOW, Cropping, crop_pieces
+from ..core.rows import Chunks, fetch, lengths_of
+from ..examples.crop import LENGTH, ROW, SOURCE, START, WINDOW, Cropping, Plan, crop_pieces
 from ..tokenizers.roles import Roles, Tokenizer, roles_of
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from matplotlib.axis import Axis
     from matplotlib.figure import Figure
 
-# %% ../../nbs/audit/stats.ipynb #1e043fbe
+# %% ../../nbs/audit/stats.ipynb #fa88df21
 _BINS, _LONGEST_SPAN, _REMEMBERED, _TABULATED = 20, 64, 2**17, 1024
 _MASKABLE, _TARGETS, _MASKED, _REPLACED, _KEPT = range(5)
 _LOW_COVERAGE = 0.05
@@ -46,25 +47,58 @@ class Estimate(NamedTuple):
         return f"{self.value:.2%} ({self.low:.2%} to {self.high:.2%})"
 
 
-@kernel
-def _add_coverage(chunks: Directory, plan: Array, crop: Cropping, tally: Array) -> None:
-    "Count tokens seen (line 0) of all (line 1): by position if cropped, else in the last column."
-    reached = 0
-    for i in range(len(plan)):
-        tokens = fetch(chunks, plan[i, ROW])
-        if len(tokens) <= crop.max_length:
-            tally[0, _BINS] += len(tokens)
-            tally[1, _BINS] += len(tokens)
-            continue
-        if plan[i, WINDOW] == 0:
-            reached = 0
-            for place in range(crop.head, len(tokens) - crop.tail):
-                tally[1, place * _BINS // len(tokens)] += 1
-        pieces = crop_pieces(tokens, plan[i], crop)
-        for j in range(1, len(pieces) - 1):
-            for place in range(max(pieces[j, 0], reached), pieces[j, 1]):
-                tally[0, place * _BINS // len(tokens)] += 1
-            reached = pieces[j, 1]
+def _coverage(chunks: Chunks, plan: Plan, crop: Cropping) -> Array:
+    "Tokens seen (line 0) of all (line 1): by position if cropped, else in the last column."
+    tally, lengths = (
+        np.zeros((2, _BINS + 1), np.int64),
+        lengths_of(chunks.directory, plan[:, ROW].copy()),
+    )
+    tally[:, _BINS] = lengths[lengths <= crop.max_length].sum()
+    plan, lengths = plan[lengths > crop.max_length], lengths[lengths > crop.max_length]
+
+    def binned(starts: Array, stops: Array, lengths: Array) -> Array:
+        edges = -(-np.arange(_BINS + 1) * lengths[:, None] // _BINS)
+        return np.asarray(np.diff(edges.clip(starts[:, None], stops[:, None])).sum(0))
+
+    whole = lengths[plan[:, WINDOW] == 0]
+    tally[1, :_BINS] = binned(np.full(len(whole), crop.head), whole - crop.tail, whole)
+    if crop.separator is None:  # a window's overlap was seen in the window before
+        starts, stops = plan[:, START], plan[:, START] + plan[:, LENGTH] - crop.head - crop.tail
+        tally[0, :_BINS] = binned(starts + crop.overlap * (plan[:, WINDOW] > 0), stops, lengths)
+    else:
+        for line, length in zip(plan, lengths, strict=True):
+            starts, stops = crop_pieces(fetch(chunks.directory, line[ROW]), line, crop)[1:-1].T
+            tally[0, :_BINS] += binned(starts, stops, np.full(len(starts), length))
+    return tally
+
+# %% ../../nbs/audit/stats.ipynb #d1bc146f
+class _Leak:
+    "Counts masked k-mers that their neighbours spell out. The batches tell if k-mers overlap."
+
+    def __init__(self, roles: Roles) -> None:
+        parts = [t[:-1] for t in roles.tokens] + [t[1:] for t in roles.tokens]
+        self.starts, self.ends = np.unique(parts, return_inverse=True)[1].reshape(2, -1)
+        self.roles, self.pairs, self.joined, self.masked, self.spelled = roles, 0, 0, 0, 0
+
+    def add(self, found: Unbatched, masked: Array) -> None:
+        rows, ids, width = found.original, found.original.values, self.roles.width or 1
+        if width == 1 or not len(ids):
+            return
+        letters = self.roles.maskable[ids]
+        pairs = letters & np.roll(letters, 1) & (rows.positions() > 0)  # with the token before
+        joined = pairs & (self.starts[ids] == np.roll(self.ends[ids], 1))
+        first = np.where(
+            joined, 1, width
+        ).cumsum()  # so that tokens share the letters they overlap in
+        seen = np.zeros(first[-1] + width, np.bool_)
+        seen[first[letters & (found.shown == ids), None] + np.arange(width)] = True
+        self.spelled += int(seen[first[masked, None] + np.arange(width)].all(1).sum())
+        self.masked += int(masked.sum())
+        self.pairs, self.joined = self.pairs + int(pairs.sum()), self.joined + int(joined.sum())
+
+    @property
+    def share(self) -> float | None:
+        return self.spelled / max(self.masked, 1) if self.joined > 0.9 * self.pairs else None
 
 # %% ../../nbs/audit/stats.ipynb #1467fc9e
 class _Shares:
@@ -153,7 +187,8 @@ class MaskStats:
         self.lengths: Counter[int] = Counter()
         self.coverage: float | None = None
         self.coverage_by_position: Array | None = None
-        self._shares, self._faults = _Shares(), _Faults(_roles)
+        self._shares, self._faults, self._leak = _Shares(), _Faults(_roles), _Leak(_roles)
+        self._sources: list[str] = []
 
     @property
     def rate(self) -> Estimate:
@@ -187,9 +222,19 @@ class MaskStats:
         return 1 - tokens / max(self.positions, 1)
 
     @property
+    def leak(self) -> float | None:
+        "For overlapping k-mers, the share of masked tokens that visible ones spell out."
+        return self._leak.share
+
+    @property
     def problems(self) -> list[str]:
         "What is probably a mistake, in words."
         found = self._faults.sentences()
+        if self.leak and self.leak > 0.01:
+            remedy = "mask bases, as seqkit does with NucleotideTokenizer(overlap=True)"
+            found.append(
+                f"a leak: overlapping k-mers spell out {self.leak:.0%} of the masks: {remedy}"
+            )
         if self.coverage is not None and self.coverage < _LOW_COVERAGE:
             remedy = "raise max_length, or use crop='windows'"
             found.append(f"an epoch shows only {self.coverage:.2%} of the tokens: {remedy}")
@@ -204,10 +249,12 @@ class MaskStats:
         lines |= {"mean span": f"{self.mean_span:.2f}", "padding": f"{self.padding:.1%}"}
         if self.coverage is not None:
             lines["coverage"] = f"{self.coverage:.1%} of the rows' tokens"
+        if self.leak is not None:
+            lines["leak"] = f"{self.leak:.1%} of the masked k-mers"
         title = f"{self.sequences:,} sequences, {self.token_targets.sum():,} targets"
         problems = [f"Problem: {problem}" for problem in self.problems] or ["No problems found"]
         table = (f"  {name:10}{value}" for name, value in lines.items())
-        return "\n".join([title, *table, *problems])
+        return "\n".join([title, *table, *self._sources, *problems])
 
 # %% ../../nbs/audit/stats.ipynb #92185577
 def _add(stats: MaskStats, batch: Mapping[str, Any]) -> None:
@@ -222,6 +269,7 @@ def _add(stats: MaskStats, batch: Mapping[str, Any]) -> None:
     counts = np.array([rows.count(flags) for flags in kinds], np.float64)
     stats._shares.add(counts)
     stats._faults.add(found, replaced, counts[_TARGETS])
+    stats._leak.add(found, masked)
     stats.sequences += len(rows)
     stats.positions += found.real.size
     stats.lengths.update(lengths.tolist())
@@ -245,11 +293,16 @@ def _add(stats: MaskStats, batch: Mapping[str, Any]) -> None:
 
 
 def _cover(stats: MaskStats, stream: Stream, epochs: range) -> None:
-    "Find how much of its rows a stream's crops show."
-    tally = np.zeros((2, _BINS + 1), np.int64)
+    "Find how much of its rows a stream's crops show, and of each source of a mixture."
+    tally, count = np.zeros((2, _BINS + 1), np.int64), len(stream.view.views)
+    rows, tokens = np.zeros((2, count))
     for plan, _ in (pool for epoch in epochs for pool in stream.pools(epoch)):
-        in_order = plan[np.lexsort((plan[:, WINDOW], plan[:, INDEX]))]
-        _add_coverage(stream.view.chunks.directory, in_order, stream.writer.crop, tally)
+        with stream.view.reading():
+            tally += _coverage(stream.view.chunks, plan, stream.crop)
+        rows += np.bincount(plan[:, SOURCE], plan[:, WINDOW] == 0, count) / len(epochs)
+        tokens += np.bincount(plan[:, SOURCE], plan[:, LENGTH], count)
+    if isinstance(stream.sampler, MixtureSampler):
+        stats._sources = stream.sampler.describe(rows, tokens)
     seen, total = tally
     stats.coverage = float(seen.sum() / total.sum())
     if total[:_BINS].any():
@@ -289,11 +342,13 @@ def mask_stats(
 def quick_stats(loader: MLMLoader) -> tuple[str, MaskStats]:
     "An audit of all ranks' epoch 0 that stays quick on a large corpus, and what it covers."
     stream = stream_of(loader)
-    stats, small = MaskStats(stream.view.roles), len(stream.view) <= 50_000
+    stats, small = MaskStats(stream.view.roles), len(stream.sampler) <= 50_000
     for plan in islice(stream.plans(0), None if small else 500):
         _add(stats, stream.write(plan))
     if small:
         _cover(stats, stream, range(1))
+    elif isinstance(stream.sampler, MixtureSampler):
+        stats._sources = stream.sampler.describe(*stream.sampler.expected())
     return "One epoch" if small else "The first 500 batches", stats
 
 # %% ../../nbs/audit/stats.ipynb #15ebf271

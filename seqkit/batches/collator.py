@@ -9,13 +9,13 @@ __all__ = ['MLMCollator']
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, DTypeLike
 
-from .writer import Batch, Output, Shape, Writer, writer_for
+from .writer import Batch, Masker, Output, Shape, Writer, masker_for, writer_for
 from ..core.checks import FixedOptions, whole
 from ..core.kernels import Array
 from ..core.process import process_group
@@ -24,7 +24,7 @@ from ..core.rows import Chunks, Rows, id_type
 from ..corpus import Corpus, view_of
 from ..corpus.cleaning import Cleaner, count_ids, warn_if_mismatched
 from ..examples.crop import Crop, Cropping, cropping, examples_of
-from ..examples.masking import Masking
+from ..examples.masking import Masking, Schedule
 from ..examples.tracks import Values, aligned_weights
 from ..tokenizers.roles import Roles, Tokenizer
 
@@ -102,7 +102,7 @@ def _with_tracks(
     def track(values: Array, dtype: DTypeLike) -> Values:
         return Values(Chunks([Rows(values.astype(dtype), rows.offsets)]), dtype)
 
-    masker, outputs = writer.masker, dict(writer.outputs)
+    masker, outputs = cast(Masker, writer.masker), dict(writer.outputs)
     if weights:
         cells = enumerate(example[weights] for example in examples)
         aligned = [aligned_weights(cell, rows[i], roles, f"example {i}") for i, cell in cells]
@@ -165,8 +165,11 @@ class MLMCollator(FixedOptions):
         )
         shape = Shape(roles.pad, roles.pad_left, whole("pad_to_multiple_of", multiple, 1))
         cut = cropping(crop, max_length, overlap, keep_ends, roles)
+        masker = masker_for(masking, roles, counts)
+        if isinstance(masking.rate, Schedule):
+            raise ValueError("a collator does not know the epoch: a Schedule needs MLMLoader")
         wanted = {"return_rate": return_rate, "return_chain_ids": return_chain_ids}
-        self._writer = writer_for(roles, cut, shape, masking, counts=counts, **wanted)
+        self._writer = writer_for(roles, cut, shape, masker, **wanted)
         self._counter = _Counter(None if seed is None else whole("seed", seed))
         self._column, self._checked = masking.position_weights, False
         self._fix_options(MLMCollator.__init__)

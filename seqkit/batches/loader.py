@@ -17,25 +17,25 @@ from typing import NoReturn, TypeVar
 import numpy as np
 import torch
 
-from .sampler import Sample
+from .mixture import Mixture, sources_of
+from .sampler import Sample, Sources
 from seqkit.batches.state import (
     Position,
     Setting,
     Settings,
     State,
-    hash_of,
     position_in,
     recorded,
     state_at,
 )
-from .stream import Stream, layout_for
-from .writer import Batch, Masker, writer_for
+from .stream import Stream, index_of, layout_for, sampler_of
+from .writer import Batch, Masker, masker_for, writer_for
 from ..core.checks import FixedOptions, whole
 from ..core.process import Ranks, chosen_ranks
-from ..core.rows import fetch
-from ..corpus import Corpus, View, view_of
+from ..core.rows import fetch, hash_of
+from ..corpus import Corpus
 from ..examples.crop import Crop, cropping
-from ..examples.masking import Masking
+from ..examples.masking import Masking, Schedule
 from ..examples.tracks import Values, position_weights
 
 # %% ../../nbs/batches/loader.ipynb #4ba44798
@@ -71,7 +71,7 @@ class Loader(FixedOptions):
 
     def __init__(
         self,
-        corpus: Corpus,
+        corpus: Corpus | Mixture,
         stream: Stream,
         rank: int | None,
         world_size: int | None,
@@ -79,10 +79,13 @@ class Loader(FixedOptions):
     ) -> None:
         self.corpus, self._stream, self._prefetch = corpus, stream, whole("prefetch", prefetch)
         self._rank, self._world_size = rank, world_size
-        self._start = self._position = Position(0)  # of the next pass; after the last batch
+        self._start = Position(0)  # of the next pass
+        self._position: tuple[int, int, int] = self._start  # after the last batch
         self._taken = 0  # batches handed out since `_start`
         self._home, self._steered = _worker_seed(), False
-        stream.check_ranks(self._ranks().size)
+        size = self._ranks().size
+        if world_size is not None:  # else a Trainer may share the rows out itself
+            stream.check_ranks(size)
 
     def _ranks(self) -> Ranks:  # looked up at each use: frameworks start their group late
         return chosen_ranks(self._rank, self._world_size)
@@ -103,10 +106,12 @@ class Loader(FixedOptions):
                 stacklevel=2,
             )
         batches, self._taken = self._stream.batches(self._start, self._ranks()), 0
+        own, ended = vars(self), (self.epoch + 1, 0, 0)  # a step is too short for __setattr__
         for batch, position in _read_ahead(batches, self._prefetch) if self._prefetch else batches:
-            vars(self).update(_position=position, _taken=self._taken + 1)
-            if position.epoch > self._start.epoch:  # the epoch's last batch
-                self._start, self._taken = position, 0
+            own["_position"] = position
+            own["_taken"] += 1
+            if position == ended:  # the epoch's last batch
+                self._start, self._taken = Position(*position), 0
             yield batch
 
     def __getitem__(self, index: object) -> NoReturn:
@@ -132,7 +137,7 @@ class Loader(FixedOptions):
 
     def state_dict(self) -> State:
         "The position after the last batch handed out: small, JSON-able, equal on all ranks."
-        return state_at(self._position, self._settings)
+        return state_at(Position(*self._position), self._settings)
 
     def load_state_dict(
         self,
@@ -158,16 +163,19 @@ def steps_left(loader: Loader) -> int:
     return loader._stream.steps_from(loader._start, loader._ranks().size)
 
 
-def _recorded_masking(masking: Masking, masker: Masker, view: View) -> dict[str, Setting]:
+def _recorded_masking(masking: Masking, masker: Masker, sources: Sources) -> dict[str, Setting]:
     "A masking's fields, with a hash for each that stands for a table."
-    tables = {"rate": masker.rules.rates} if callable(masking.rate) else {}
+    values = {"rate": repr(masking.rate)} if isinstance(masking.rate, Schedule) else {}
+    if callable(masking.rate) and not values:
+        values["rate"] = hash_of(masker.rules.rates)
     if masking.token_weights:
-        tables["token_weights"] = masker.rules.token_weights
+        values["token_weights"] = hash_of(masker.scheme.token_weights)
     if isinstance(masker.weights, Values):
-        rows, weights = view.store_rows(np.arange(len(view))).tolist(), masker.weights.rows
-        tables["position_weights"] = np.concatenate([fetch(weights.directory, row) for row in rows])
-    hashes = {f"masking.{name}": Setting(hash_of(table)) for name, table in tables.items()}
-    return recorded(masking, "masking.") | hashes
+        views, weights = zip(sources.views, sources.first_rows, strict=False), masker.weights.rows
+        rows = np.concatenate([first + v.store_rows(np.arange(len(v))) for v, first in views])
+        in_order = np.concatenate([fetch(weights.directory, row) for row in rows.tolist()])
+        values["position_weights"] = hash_of(in_order)
+    return recorded(masking, "masking.") | {f"masking.{n}": Setting(v) for n, v in values.items()}
 
 # %% ../../nbs/batches/loader.ipynb #86400c9b
 class MLMLoader(Loader):
@@ -175,7 +183,7 @@ class MLMLoader(Loader):
 
     def __init__(
         self,
-        corpus: Corpus,  # Or a view of one
+        corpus: Corpus | Mixture,  # The rows to batch
         *,
         max_length: int = 1024,  # Longer rows are cropped; end tokens count
         batch_size: int | None = None,  # Rows in a batch, per rank; 32 if there is no `max_tokens`
@@ -187,6 +195,7 @@ class MLMLoader(Loader):
         crop: Crop = "random",  # Which part of a long row is kept
         overlap: int = 0,  # Tokens that neighbouring windows share
         keep_ends: bool = False,  # Put the end tokens on every crop
+        reverse_complement: float = 0.0,  # The chance that a row of DNA is read on its other strand
         sample: Sample = "rows",  # With `"clusters"`, one member of each cluster in an epoch
         shuffle: bool = True,  # A new order in each epoch
         fixed_masks: bool = False,  # The same batches in every epoch, for validation
@@ -194,11 +203,13 @@ class MLMLoader(Loader):
         rank: int | None = None,  # By default the process group's
         world_size: int | None = None,  # By default the process group's
         prefetch: int = 0,  # Batches to read ahead on a thread, for cold or network storage
-        return_index: bool = False,  # Add `index`, the corpus row of each sequence in reading order
+        return_index: bool = False,  # Add `index`, each sequence's row, and for a mixture `source`
         return_rate: bool = False,  # Add `mask_rate`, the rate that each sequence drew
         return_chain_ids: bool = False,  # Add `chain_ids`, each token's chain; -1 in padding
+        # Add `token_index`, each position's place in `corpus[row]["input_ids"]`; -1 in padding
+        return_token_index: bool = False,
     ) -> None:
-        view = view_of(corpus)
+        view = sources_of(corpus)
         settings = Settings(
             max_length=max_length,
             batch_size=batch_size,
@@ -212,21 +223,29 @@ class MLMLoader(Loader):
             fixed_masks=fixed_masks,
             seed=seed,
             pad_to_multiple_of=pad_to_multiple_of,
+            reverse_complement=reverse_complement,
         )
         planner, shape = layout_for(settings, view, fixed_shapes)
+        cut = cropping(crop, max_length, overlap, keep_ends, view.roles, reverse_complement)
+        masker = masker_for(masking, view.roles, lambda: view.token_counts)
+        if column := masking.position_weights:
+            weights = view.joined(lambda part: position_weights(part, column))
+            masker = replace(masker, weights=Values(weights, np.float32))
         writer = writer_for(
             view.roles,
-            cropping(crop, max_length, overlap, keep_ends, view.roles),
+            cut,
             shape,
-            masking,
-            counts=lambda: view.token_counts,
+            masker,
             return_rate=return_rate,
             return_chain_ids=return_chain_ids,
+            return_token_index=return_token_index,
         )
-        if masking.position_weights:
-            weights = position_weights(view, masking.position_weights)
-            writer = replace(writer, masker=replace(writer.masker, weights=weights))
-        stream = Stream(view, settings, planner, writer, return_index)
+        schedule = masking.rate if isinstance(masking.rate, Schedule) else None
+        sampler, per_row = (
+            sampler_of(corpus, view, settings, cut),
+            index_of(corpus) if return_index else {},
+        )
+        stream = Stream(settings, sampler, cut, planner, schedule, view, writer, per_row)
         super().__init__(corpus, stream, rank, world_size, prefetch)
-        self._own_settings = _recorded_masking(masking, writer.masker, view)
+        self._own_settings = _recorded_masking(masking, masker, view)
         self._fix_options(MLMLoader.__init__)

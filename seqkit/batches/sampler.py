@@ -6,6 +6,8 @@
 __all__ = ['Sampler', 'RowSampler', 'ClusterSampler']
 
 # %% ../../nbs/batches/sampler.ipynb #e1aaf41c
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, Protocol, TypeAlias, get_args
@@ -15,7 +17,7 @@ import numpy as np
 from ..core.checks import one_of
 from ..core.kernels import Array
 from ..core.rng import EXAMPLES, MEMBER, ORDER, epoch_key, folded, permute
-from ..core.rows import Rows, offsets_of
+from ..core.rows import Chunks, Rows, hash_of, naming, offsets_of
 from ..corpus import View
 from ..examples.crop import Cropping, Plan, examples_of
 
@@ -28,6 +30,9 @@ class Sampler(Protocol):
 
     def examples(self, epoch: int, start: int, stop: int, crop: Cropping) -> Plan:
         "The examples that the rows at places `start` to `stop` become."
+
+    def identity(self) -> dict[str, str | None]:
+        "What a saved state must agree with, besides the rows themselves."
 
 # %% ../../nbs/batches/sampler.ipynb #44257d42
 @dataclass(frozen=True)
@@ -43,9 +48,17 @@ class RowSampler:
 
     def index(self, epoch: int, start: int, stop: int) -> Array:
         "The rows at places `start` to `stop`."
-        if not self.shuffle:
-            return np.arange(start, stop)
-        return permute(epoch_key(self.seed, epoch, ORDER), len(self), start, stop)
+        items = np.arange(start, stop)
+        if self.shuffle:
+            items = permute(epoch_key(self.seed, epoch, ORDER), len(self), start, stop)
+        return self.rows_of(items, epoch_key(self.seed, epoch, MEMBER), items)
+
+    def rows_of(self, items: Array, key: int, counters: Array) -> Array:
+        "The row that stands for each item. Here an item is a row, so there is nothing to draw."
+        return items
+
+    def identity(self) -> dict[str, str | None]:
+        return {"clusters": None}
 
     def examples(self, epoch: int, start: int, stop: int, crop: Cropping) -> Plan:
         index, key = self.index(epoch, start, stop), epoch_key(self.seed, epoch, EXAMPLES)
@@ -65,11 +78,12 @@ class ClusterSampler(RowSampler):
     def __len__(self) -> int:
         return len(self.members)
 
-    def index(self, epoch: int, start: int, stop: int) -> Array:
-        clusters = super().index(epoch, start, stop)
-        first, end = self.members.offsets[clusters], self.members.offsets[clusters + 1]
-        draws = folded(epoch_key(self.seed, epoch, MEMBER), clusters)
-        return np.asarray(self.members.values[first + draws % (end - first)])
+    def rows_of(self, items: Array, key: int, counters: Array) -> Array:
+        first, end = self.members.offsets[items], self.members.offsets[items + 1]
+        return np.asarray(self.members.values[first + folded(key, counters) % (end - first)])
+
+    def identity(self) -> dict[str, str | None]:
+        return {"clusters": hash_of(self.members.values) + hash_of(self.members.offsets)}
 
 # %% ../../nbs/batches/sampler.ipynb #904e531b
 Sample: TypeAlias = Literal["rows", "clusters"]
@@ -83,3 +97,49 @@ def sampler_for(view: View, sample: Sample, seed: int, shuffle: bool) -> RowSamp
     if view.clusters is None:
         raise ValueError("sample='clusters' needs corpus.with_clusters(...), or --clusters")
     return ClusterSampler(view, seed, shuffle)
+
+# %% ../../nbs/batches/sampler.ipynb #4ca3dceb
+class Sources:
+    "The views that a loader reads: one, or a mixture's. Their stores' rows are numbered through."
+
+    def __init__(self, views: Sequence[View], weights: Sequence[float] = (1,)) -> None:
+        self.views, self.roles, self._weights = views, views[0].roles, weights
+        for number, view in enumerate(views):
+            for what, names in _MUST_AGREE.items():
+                if any(getattr(view.roles, name) != getattr(self.roles, name) for name in names):
+                    remedy = "build them all with one tokenizer and the same options"
+                    raise ValueError(f"corpus {number} has {what} than corpus 0: {remedy}")
+        self.chunks = self.joined(lambda view: view.chunks)
+        self.first_rows = offsets_of([sum(map(len, view.chunks.parts)) for view in views])
+        self.shortest = min(view.shortest for view in views)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.views))
+
+    def joined(self, rows: Callable[[View], Chunks]) -> Chunks:
+        "Something that has a row for each row of a view's store, for all the stores."
+        return Chunks([part for view in self.views for part in rows(view).parts])
+
+    def reading(self) -> AbstractContextManager[None]:
+        "Within this block, a kernel's complaint of damage names the corpus."
+        return naming("a corpus of the mixture") if self.views[1:] else self.views[0].reading()
+
+    @cached_property
+    def token_counts(self) -> Array:
+        "How often each id occurs. Each view counts by its weight, whatever its size."
+        counts = np.array([view.token_counts for view in self.views])
+        if len(counts) == 1:
+            return np.asarray(counts[0])
+        shares = np.array(self._weights)[:, None] * counts / counts.sum(1, keepdims=True)
+        return np.asarray(np.ceil(shares * counts.sum()).sum(0), np.int64)
+
+    @property
+    def digest(self) -> str:
+        "A hash of the rows and their order."
+        return " + ".join(view.digest for view in self.views)
+
+
+_MUST_AGREE = {
+    "another vocabulary": ("tokens", "pad", "mask", "width", "step"),
+    "other end tokens or another separator": ("head", "tail", "separator"),
+}

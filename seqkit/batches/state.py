@@ -10,12 +10,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
-import numpy as np
-import xxhash
-
 from .sampler import Sample
-from ..core.checks import whole
-from ..core.kernels import Array
+from ..core.checks import share, whole
 from ..examples.crop import Crop
 
 if TYPE_CHECKING:
@@ -59,12 +55,16 @@ class Settings:
     fixed_masks: bool
     seed: int
     pad_to_multiple_of: int | None = None
+    reverse_complement: float = 0.0
 
     def __post_init__(self) -> None:
         if self.batch_size is not None and self.max_tokens is not None:
             raise ValueError("give batch_size or max_tokens, not both")
-        checked = {name: whole(name, getattr(self, name)) for name in ("overlap", "seed")}
+        checked: dict[str, float] = {
+            name: whole(name, getattr(self, name)) for name in ("overlap", "seed")
+        }
         checked["max_length"] = whole("max_length", self.max_length, 1)
+        checked["reverse_complement"] = share("reverse_complement", self.reverse_complement)
         if self.batch_size is None and self.max_tokens is None:
             checked["batch_size"] = 32
         for name in ("batch_size", "max_tokens", "pad_to_multiple_of"):
@@ -114,8 +114,3 @@ def position_in(state: Mapping[str, object], settings: Mapping[str, Setting]) ->
             "Resume with the corpus, the options and at least the seqkit that it was saved with"
         )
     return Position(*(whole(name, state.get(name)) for name in Position._fields))
-
-# %% ../../nbs/batches/state.ipynb #537d92a1
-def hash_of(array: Array) -> str:
-    "A table too large to save, as a setting's value."
-    return xxhash.xxh3_64_hexdigest(np.ascontiguousarray(array).data)

@@ -8,19 +8,23 @@ __all__ = ['Batch', 'Shape', 'lay_out', 'Output', 'Masker', 'Writer']
 # %% ../../nbs/batches/writer.ipynb #2fe9fa91
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, Required, TypedDict, cast
+from functools import cached_property
+from typing import Any, NamedTuple, Required, TypeAlias, TypedDict, cast
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 
-from ..core.kernels import Array, borrowed, kernel
-from ..core.rows import Chunks, Directory, check_ids, fetch
+from ..core.kernels import Array, array_at, borrowed, empty, kernel, named, zeros
+from ..core.rows import Chunks, Directory, fetch
 from seqkit.examples.crop import (
     KEY,
     LENGTH,
     LINE,
     RANDOM,
+    RATE_UNIT,
     ROW,
+    SCHEDULED,
     START,
     Cropping,
     Plan,
@@ -32,12 +36,13 @@ from seqkit.examples.targets import (
     NO_WEIGHTS,
     Example,
     Rules,
+    Scheme,
     Scratch,
     mask_row,
     rules_for,
     scratch_for,
 )
-from ..examples.tracks import ChainNumbers, OneChain, Track, gather
+from ..examples.tracks import ChainNumbers, OneChain, Places, Track, gather_ids
 from ..tokenizers.roles import Roles
 
 # %% ../../nbs/batches/writer.ipynb #fd24060b
@@ -54,6 +59,9 @@ class Batch(TypedDict, total=False):
     max_length_k: int
     token_type_ids: torch.Tensor  # if the collator was given them
     chain_ids: torch.Tensor  # on request: each token's chain
+    token_index: torch.Tensor  # on request: each token's place in its row
+    loss_weight: torch.Tensor  # on request: how much each position counts
+    source: torch.Tensor  # on request: each sequence's corpus in a mixture
     mask_rate: torch.Tensor  # on request: the rate that each sequence drew
     index: torch.Tensor  # on request: each sequence's row in the corpus
 
@@ -76,7 +84,7 @@ def lay_out(plan: Plan, shape: Shape) -> tuple[Array, int, int]:
     for i in range(len(plan)):
         width = max(width, plan[i, LENGTH])
     width = -(-width // shape.multiple) * shape.multiple
-    starts, line = np.empty(len(plan), np.int64), -1
+    starts, line = empty(len(plan), np.int64), -1
     for i in range(len(plan)):
         if shape.packed and i > 0 and plan[i, LINE] == plan[i - 1, LINE]:
             starts[i] = starts[i - 1] + plan[i - 1, LENGTH]
@@ -101,79 +109,88 @@ class _Strip(NamedTuple):
     "A batch's arrays, flat."
 
     ids: Array
-    labels: Array
     attention: Array  # the attention mask, or if packed the positions
+    labels: Array  # empty without masking
     starts: Array  # of each example
     rates: Array  # of each example
-    targeted: Array  # whether each example has a target
+    missed: Array  # flags the examples that should have a target, and have none
 
 
 @kernel
-def _attend(out: Array, value: int, packed: bool) -> None:
+def _set(out: Array, value: int, counting: bool) -> None:
+    "Fill `out` with `value`, or count from 0."
     for i in range(len(out)):
-        out[i] = i if packed else value
+        out[i] = i if counting else value
 
-
-@kernel
-def _pad(out: _Strip, start: int, stop: int, shape: Shape) -> None:
-    ids, labels, attention = out.ids[start:stop], out.labels[start:], out.attention[start:]
-    pad, packed = shape.pad, shape.packed
-    for i in range(len(ids)):
-        ids[i], labels[i], attention[i] = pad, -100, i if packed else 0
-
-# %% ../../nbs/batches/writer.ipynb #9cd269bb
+# %% ../../nbs/batches/writer.ipynb #a6423c28
 @kernel
 def _fill(
-    plan: Plan, rows: _Gathered, rules: Rules, shape: Shape, scratch: Scratch, out: _Strip
+    plan: Plan,
+    rows: _Gathered,
+    rules: Rules | None,
+    scheme: Scheme | None,
+    shape: Shape,
+    scratch: Scratch,
+    out: _Strip,
 ) -> None:
-    rows, rules, scratch, out = borrowed((rows, rules, scratch, out))
+    rows, scratch, out = borrowed((rows, scratch, out))
     width, read, written = len(scratch.chances), 0, 0
     for i in range(len(plan) + 1):
         start = out.starts[i] if i < len(plan) else len(out.ids)
         while written < start:  # padding, a line at a time
-            stop = min(start, (written // width + 1) * width)
-            _pad(out, written, stop, shape)
-            written = stop
+            gap = slice(written, min(start, (written // width + 1) * width))
+            _set(out.ids[gap], shape.pad, False)
+            _set(out.attention[gap], 0, shape.packed)
+            _set(out.labels[gap], -100, False)
+            written = gap.stop
         if i < len(plan) and plan[i, LENGTH]:
-            own = slice(read, read + plan[i, LENGTH])
-            example = Example(
-                rows.tokens[own], plan[i, KEY], plan[i, START], rows.allowed[own], rows.weights[own]
-            )
-            out.rates[i], out.targeted[i] = mask_row(
-                example, rules, scratch, out.ids[start:], out.labels[start:]
-            )
-            read, written = own.stop, start + plan[i, LENGTH]
-            _attend(out.attention[start:written], 1, shape.packed)
+            own, written = slice(read, read + plan[i, LENGTH]), start + plan[i, LENGTH]
+            tokens, ids, read = rows.tokens[own], out.ids[start:], own.stop
+            if rules is None:
+                for j in range(len(tokens)):
+                    ids[j] = tokens[j]
+            else:
+                key, first, rate = plan[i, KEY], plan[i, START], plan[i, SCHEDULED] * RATE_UNIT
+                example = Example(tokens, key, first, rate, rows.allowed[own], rows.weights[own])
+                rate, found = mask_row(example, rules, scheme, scratch, ids, out.labels[start:])
+                out.rates[i], out.missed[i] = rate, rate > 0 and not found
+            _set(out.attention[start:written], 1, shape.packed)
 
 # %% ../../nbs/batches/writer.ipynb #bc047662
+_Plain: TypeAlias = tuple[Any, ...]  # a named tuple's values, which Numba takes in far less time
+
+
 @kernel
 def _write(
     chunks: Directory,
     plan: Plan,
-    allowed: Array,
-    weights: Array,
-    crop: Cropping,
-    rules: Rules,
-    shape: Shape,
-) -> tuple[Array, Array, Array, Array, Array, Array]:
-    "Gather, check, mask and pad in one call. Returns the fields of a `_Strip`."
-    tokens = np.empty(plan[:, LENGTH].sum(), chunks[1].dtype)
-    gather(chunks, plan, crop, chunks, tokens)
-    check_ids(tokens, len(rules.maskable))
+    tracks: tuple[Array, Array],
+    settings: tuple[int, _Plain, _Plain],
+    rules: _Plain | None,
+    scheme: _Plain | None,
+) -> tuple[Array, Array, Array, Array]:
+    "Gather, check, mask and pad in one call. Returns the batch's grids, and a `_Strip`'s rest."
+    (size, crop, layout), (allowed, weights) = settings, tracks
+    shape, rows = (
+        named(Shape, layout),
+        _Gathered(gather_ids(chunks, plan, named(Cropping, crop), size), allowed, weights),
+    )
     starts, lines, width = lay_out(plan, shape)
-    size, grid = lines * width, (lines, width)
-    ids, labels = np.empty(size, np.int64), np.empty(size, np.int64)
-    attention = np.empty(size, np.int64)
-    rates, targeted = np.zeros(len(plan), np.float32), np.zeros(len(plan), np.uint8)
-    out = _Strip(ids, labels, attention, starts, rates, targeted)
-    _fill(plan, _Gathered(tokens, allowed, weights), rules, shape, scratch_for(width), out)
-    return ids.reshape(grid), labels.reshape(grid), attention.reshape(grid), starts, rates, targeted
+    # One block for all: malloc hands three smaller ones back to the system after each batch.
+    grids, area = empty((2 if rules is None else 3, lines, width), np.int64), lines * width
+    flat = array_at(grids.ctypes.data, len(grids) * area, starts)
+    rates, missed = zeros(len(plan), np.float32), zeros(len(plan), np.uint8)
+    out = _Strip(flat[:area], flat[area : 2 * area], flat[2 * area :], starts, rates, missed)
+    scratch = scratch_for(width)
+    _fill(plan, rows, named(Rules, rules), named(Scheme, scheme), shape, scratch, out)
+    return grids, starts, rates, missed
 
 
 @kernel
 def _segments(starts: Array, plan: Plan, lines: int, width: int, least: int) -> tuple[Array, int]:
     "The bounds of every sequence and every run of padding, and the longest of them."
-    bounds = np.full(max(len(plan) + lines + 1, least), lines * width, np.int32)
+    bounds = empty(max(len(plan) + lines + 1, least), np.int32)
+    _set(bounds, lines * width, False)
     count = at = longest = i = 0
     while at < lines * width:
         bounds[count] = at
@@ -190,16 +207,19 @@ class Output(NamedTuple):
 
     track: Track
     fill: int  # its value in padding
+    dtype: DTypeLike = np.int64
 
 
 @kernel
-def _scatter(values: Array, plan: Plan, starts: Array, out: Array) -> None:
-    read = 0
+def _scatter(values: Array, plan: Plan, starts: Array, fill: int, out: Array) -> None:
+    (values, out), read, written = borrowed((values, out)), 0, 0
     for i in range(len(plan)):
+        _set(out[written : starts[i]], fill, False)
         source, target = values[read : read + plan[i, LENGTH]], out[starts[i] :]
         for j in range(len(source)):
             target[j] = source[j]
-        read += len(source)
+        read, written = read + len(source), starts[i] + len(source)
+    _set(out[written:], fill, False)
 
 # %% ../../nbs/batches/writer.ipynb #0b912c04
 @dataclass(frozen=True)
@@ -207,8 +227,15 @@ class Masker:
     "A masking rule with the tracks that steer it."
 
     rules: Rules
+    scheme: Scheme
     allowed: tuple[Track, ...] = ()  # a position may be a target only if it is 1 in all of these
     weights: Track | None = None
+
+    @cached_property
+    def tables(self) -> tuple[_Plain, _Plain | None]:
+        "The rules, and the scheme unless plain masking will do."
+        plain = self.scheme.is_plain and not self.allowed and not self.weights
+        return tuple(self.rules), None if plain else tuple(self.scheme)
 
     def tracks(self, tokens: Chunks, plan: Plan, crop: Cropping) -> tuple[Array, Array]:
         "Where the examples may have targets, and their weights. Either may be empty."
@@ -218,17 +245,17 @@ class Masker:
             allowed = allowed & flags if len(allowed) else flags
         return allowed, self.weights.cropped(tokens, plan, crop) if self.weights else NO_WEIGHTS
 
-    def redrawn(self, tokens: Chunks, plan: Plan, crop: Cropping, targeted: Array) -> Plan:
+    def redrawn(self, tokens: Chunks, plan: Plan, crop: Cropping, missed: Array) -> Plan:
         "`plan`, with a second draw for each crop that missed all that its row has to mask."
         plan, possible = plan.copy(), self.rules.maskable
-        if len(self.rules.token_weights):
-            possible = possible & (self.rules.token_weights > 0)
-        for i in np.flatnonzero(targeted == 0):
-            row, whole = fetch(tokens.directory, plan[i, ROW]), plan[i : i + 1].copy()
-            if len(row) > crop.max_length:
-                check_ids(row, len(possible))
-                whole[:, START], whole[:, LENGTH], eligible = crop.head, len(row), possible[row]
-                for values in self.tracks(tokens, whole, crop._replace(max_length=len(row))):
+        if len(self.scheme.token_weights):
+            possible = possible & (self.scheme.token_weights > 0)
+        for i in np.flatnonzero(missed):
+            if (length := len(fetch(tokens.directory, plan[i, ROW]))) > crop.max_length:
+                whole, uncut = plan[i : i + 1].copy(), crop._replace(max_length=length)
+                whole[:, START], whole[:, LENGTH] = crop.head, length
+                eligible = possible[gather_ids(tokens.directory, whole, uncut, len(possible))]
+                for values in self.tracks(tokens, whole, uncut):
                     eligible &= values > 0 if len(values) else True
                 if (start := redrawn_start(eligible, plan[i, KEY], crop)) is not None:
                     plan[i, START] = start
@@ -239,40 +266,45 @@ class Masker:
 class Writer:
     "Everything about a batch that does not depend on its rows."
 
+    size: int  # of the vocabulary
     crop: Cropping
     shape: Shape
-    masker: Masker
+    masker: Masker | None = None  # without one, a batch has no `labels` of its own
     outputs: Mapping[str, Output] = field(default_factory=dict)
     return_rate: bool = False
 
-    def _masked(self, tokens: Chunks, plan: Plan) -> _Strip:
-        allowed, weights = self.masker.tracks(tokens, plan, self.crop)
-        settings = self.crop, self.masker.rules, self.shape
-        return _Strip(*_write(tokens.directory, plan, allowed, weights, *settings))
+    @cached_property
+    def _settings(self) -> tuple[int, _Plain, _Plain]:
+        return self.size, tuple(self.crop), tuple(self.shape)
 
-    def write(self, tokens: Chunks, plan: Plan) -> Batch:
+    def write(self, tokens: Chunks, plan: Plan, *, redraw: bool = True) -> Batch:
         "The batch that `plan` describes."
-        out, shape = self._masked(tokens, plan), self.shape
-        if self.crop.kind == RANDOM and 0 in out.targeted.tobytes() and out.rates.any():
-            plan = self.masker.redrawn(tokens, plan, self.crop, out.targeted)
-            out = self._masked(tokens, plan)
+        crop, shape, masker = self.crop, self.shape, self.masker
+        tracks = masker.tracks(tokens, plan, crop) if masker else (NO_FLAGS, NO_WEIGHTS)
+        rules, scheme = masker.tables if masker else (None, None)
+        grids, starts, rates, missed = _write(
+            tokens.directory, plan, tracks, self._settings, rules, scheme
+        )
+        if masker and 1 in missed.tobytes() and redraw and crop.kind == RANDOM:
+            return self.write(tokens, masker.redrawn(tokens, plan, crop, missed), redraw=False)
         batch: dict[str, torch.Tensor | int] = {
-            "input_ids": torch.from_numpy(out.ids),
-            "position_ids" if shape.packed else "attention_mask": torch.from_numpy(out.attention),
-            "labels": torch.from_numpy(out.labels),
+            "input_ids": torch.from_numpy(grids[0]),
+            "position_ids" if shape.packed else "attention_mask": torch.from_numpy(grids[1]),
         }
+        if masker:
+            batch["labels"] = torch.from_numpy(grids[2])
         if shape.packed:
             bounds, longest = _segments(
-                out.starts, plan, len(out.ids), shape.multiple, shape.segments
+                starts, plan, grids.shape[1], shape.multiple, shape.segments
             )
             longest = shape.multiple if shape.segments else longest
             batch["cu_seq_lens_q"] = batch["cu_seq_lens_k"] = torch.from_numpy(bounds)
             batch["max_length_q"] = batch["max_length_k"] = longest
         if self.return_rate:
-            batch["mask_rate"] = torch.from_numpy(out.rates)
-        for name, (track, fill) in self.outputs.items():
-            grid = np.full_like(out.ids, fill)
-            _scatter(track.cropped(tokens, plan, self.crop), plan, out.starts, grid.ravel())
+            batch["mask_rate"] = torch.from_numpy(rates)
+        for name, (track, fill, dtype) in self.outputs.items():
+            grid = np.empty(grids.shape[1:], dtype)
+            _scatter(track.cropped(tokens, plan, crop), plan, starts, fill, grid.ravel())
             batch[name] = torch.from_numpy(grid)
         return cast(Batch, batch)
 
@@ -281,14 +313,19 @@ def writer_for(
     roles: Roles,
     crop: Cropping,
     shape: Shape,
-    masking: Masking,
+    masker: Masker | None,
     *,
-    counts: Callable[[], Array],
     return_rate: bool = False,
     return_chain_ids: bool = False,
+    return_token_index: bool = False,
 ) -> Writer:
     "The writer of a loader or a collator. Each adds the tracks that come with its rows."
-    rules = rules_for(masking, roles, counts)
-    allowed = () if masking.chain is None else (OneChain(masking.chain, roles),)
-    outputs = {"chain_ids": Output(ChainNumbers(), -1)} if return_chain_ids else {}
-    return Writer(crop, shape, Masker(rules, allowed), outputs, return_rate)
+    outputs = {"chain_ids": Output(ChainNumbers(roles), -1)} if return_chain_ids else {}
+    outputs |= {"token_index": Output(Places(), -1)} if return_token_index else {}
+    return Writer(roles.size, crop, shape, masker, outputs, return_rate)
+
+
+def masker_for(masking: Masking, roles: Roles, counts: Callable[[], Array]) -> Masker:
+    "`masking` for one vocabulary. `counts` gives the corpus's token counts, if they are needed."
+    rules, scheme = rules_for(masking, roles, counts)
+    return Masker(rules, scheme, () if masking.chain is None else (OneChain(masking.chain, roles),))

@@ -21,7 +21,7 @@ import torch
 from torch import Tensor, nn
 
 from ..audit.stats import quick_stats
-from ..batches.loader import MLMLoader
+from ..batches.loader import MLMLoader, stream_of
 from ..batches.writer import Batch
 from ..core.checks import share, whole
 from ..core.kernels import Array
@@ -107,7 +107,7 @@ class Metrics(HeldOut):
 
 def _held_out(model: nn.Module, loader: MLMLoader, counts: Array, device: torch.device) -> HeldOut:
     "Both losses, over as many epochs as give 20,000 masked positions, and at most 20."
-    roles = view_of(loader.corpus).roles
+    roles = stream_of(loader).view.roles
     counts = (counts + 1) * roles.maskable
     surprise = -torch.from_numpy(counts / counts.sum()).log()
     masked, unigram, positions = 0.0, 0.0, 0
