@@ -4,7 +4,7 @@ from itertools import accumulate
 from math import ceil
 
 ONE = 2**24
-CROP, RATE, SELECT, FORCE, ACTION, REPLACE, CHAIN, REDRAW = range(8)
+CROP, RATE, SELECT, FORCE, ACTION, REPLACE, CHAIN, REDRAW, STRAND = range(9)
 
 
 def fold(key, *counters):

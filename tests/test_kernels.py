@@ -6,6 +6,7 @@ from collections import Counter
 import plain_rules
 import pytest
 from Bio.Align import substitution_matrices
+from Bio.Seq import reverse_complement as reverse
 from Bio.Seq import translate
 from datasets import Dataset
 from helpers import python, sequences
@@ -66,10 +67,14 @@ def settings_and_rows(draw):
         "max_length": draw(st.sampled_from([8, 9, 16, 70, 200])),
         "seed": draw(st.integers(0, 2**63 - 1)),
     }
+    if kind == "codon":
+        options["reverse_complement"] = draw(st.sampled_from([0, 0.5]))
     return tokenizer, Dataset.from_dict(columns), options
 
 
-def expected_examples(corpus, epoch, masking, crop, overlap, keep_ends, max_length, seed):
+def expected_examples(
+    corpus, epoch, masking, crop, overlap, keep_ends, max_length, seed, reverse_complement=0
+):
     "For each row, the ids and labels of each of its examples."
     tokenizer = corpus.tokenizer
     names = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
@@ -83,8 +88,17 @@ def expected_examples(corpus, epoch, masking, crop, overlap, keep_ends, max_leng
         tokens, cells = row["input_ids"], iter(row["w"])
         inner = [0 if token == separator else next(cells) for token in tokens[head:-1]]
         by_position = [0] * head + inner + [0] if masking.position_weights else [1] * len(tokens)
-        by_token = [1 / counts[t] if named is None else named.get(names[t], 1) for t in tokens]
-        key = plain_rules.fold(0, seed, epoch, 0, number)
+        key, own = plain_rules.fold(0, seed, epoch, 0, number), list(range(len(tokens)))
+        if plain_rules.unit(plain_rules.fold(key, 0, plain_rules.STRAND)) < reverse_complement:
+            own[1:-1] = own[-2:0:-1]
+            turned = [reverse(names[tokens[i]]) if tokens[i] > 4 else names[tokens[i]] for i in own]
+            tokens, by_position = (
+                tokenizer.convert_tokens_to_ids(turned),
+                [by_position[i] for i in own],
+            )
+        by_token = [
+            1 / max(counts[t], 1) if named is None else named.get(names[t], 1) for t in tokens
+        ]
         ends = (head, 1) if keep_ends else (0, 0)
         chain_of = [tokens[:i].count(separator) for i in range(len(tokens))]
         total, chain = tokens[:-1].count(separator) + 1, masking.chain
@@ -128,11 +142,10 @@ def expected_examples(corpus, epoch, masking, crop, overlap, keep_ends, max_leng
             chains = [chain_of[i] for i in places] + [total]
             rule = (masking, rate_table(masking.rate).tolist(), maskable, weights, chains, odds)
             cropped = [tokens[i] for i in places]
-            examples.append(
-                plain_rules.mask(
-                    cropped, plain_rules.fold(key, window), *rule, tokenizer.mask_token_id
-                )
+            masked = plain_rules.mask(
+                cropped, plain_rules.fold(key, window), *rule, tokenizer.mask_token_id
             )
+            examples.append((masked, [own[i] for i in places]))
         yield examples
 
 
@@ -145,18 +158,18 @@ def test_kernels_agree_with_the_plain_rules(quiet, drawn, epoch):
     expected = sorted((row, example) for row, examples in rows for example in examples)
     budget, pad = 2 * options["max_length"], tokenizer.pad_token_id
     for layout in ({"batch_size": 2}, {"max_tokens": budget}, {"max_tokens": budget, "pack": True}):
-        loader = sk.MLMLoader(corpus, return_index=True, return_chain_ids=True, **options, **layout)
+        wanted = dict.fromkeys(["return_index", "return_chain_ids", "return_token_index"], True)
+        loader, found = sk.MLMLoader(corpus, **wanted, **options, **layout), []
         loader.set_epoch(epoch)
-        found = [
-            pair
-            for b in loader
-            for pair in zip(b["index"].tolist(), sequences(b, pad), strict=True)
-        ]
+        for batch in loader:
+            places = iter(batch["token_index"][batch["token_index"] >= 0].tolist())
+            for row, masked in zip(batch["index"].tolist(), sequences(batch, pad), strict=True):
+                found.append((row, (masked, [next(places) for _ in masked[0]])))
         assert sorted(found) == expected
+    options.pop("reverse_complement", None)
     collated = sk.MLMCollator(tokenizer, corpus=corpus, **options)(table.to_list())
-    assert sequences(collated, pad) == [
-        e for row in expected_examples(corpus, 0, **options) for e in row
-    ]
+    expected = [masked for row in expected_examples(corpus, 0, **options) for masked, _ in row]
+    assert sequences(collated, pad) == expected
 
 
 def test_random_crop_cuts_the_loaders_window(proteins):

@@ -23,16 +23,23 @@ VARIANTS = {
     "rows": {},
     "clusters": {"sample": "clusters"},
     "windows": {"crop": "windows", "overlap": 9},
+    "mixture": {"sample": "clusters", "masking": sk.Masking(sk.Schedule({0: 0.5, 2: 0.1}))},
+    "strands": {"crop": "windows", "reverse_complement": 0.5, "return_token_index": True},
 }
 
 
 @pytest.fixture(
     params=[(layout, variant) for layout in LAYOUTS for variant in VARIANTS], ids=" ".join
 )
-def make(request, proteins, monkeypatch):
+def make(request, proteins, genes, monkeypatch):
     "Makes loaders over several small pools."
     monkeypatch.setattr("seqkit.batches.planner._POOL_ROWS", 8)
     corpus = proteins.select(slice(331)).with_clusters(np.arange(331) % 150)
+    if request.param[1] == "mixture":
+        parts = [corpus, proteins.select([400, 401, 402]), proteins.select(slice(500, 900, 2))]
+        corpus = sk.Mixture(parts, [3, 1, 2], rows=300)
+    elif request.param[1] == "strands":
+        corpus = genes.select(slice(200))
     options = (
         {"max_length": 300, "return_index": True}
         | LAYOUTS[request.param[0]]
@@ -44,9 +51,14 @@ def make(request, proteins, monkeypatch):
 
 
 def examples(batches):
-    return sorted(
-        pair for b in batches for pair in zip(b["index"].tolist(), sequences(b, 1), strict=True)
-    )
+    "Each sequence's row, with its source counted in thousands, and its ids and labels."
+    found = []
+    for batch in batches:
+        rows = batch["index"] + 1000 * batch.get("source", 0)
+        found += zip(
+            rows.tolist(), sequences(batch, 3 if "token_index" in batch else 1), strict=True
+        )
+    return sorted(found)
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 8])
@@ -62,11 +74,20 @@ def test_ranks_take_equal_steps_over_the_same_examples(make, ranks):
 def test_an_epoch_holds_each_row_or_cluster_once(make):
     loader = make()
     rows, settings = [row for row, _ in examples(loader)], loader.state_dict()["settings"]
-    if settings["sample"] == "clusters":
+    if "mixture" in settings:
+        clusters = [row % 150 for row in rows if row < 1000]
+        repeats = np.unique([row for row in rows if 1000 <= row < 2000], return_counts=True)[1]
+        last = [row for row in rows if row >= 2000]
+        assert len(rows) == 300 and np.ptp(np.bincount(clusters, minlength=150)) <= 1
+        assert (
+            len(repeats) == 3 and np.ptp(repeats) <= 1 < repeats[0] and len(set(last)) == len(last)
+        )
+    elif settings["sample"] == "clusters":
         assert sorted(row % 150 for row in rows) == list(range(150))
     elif settings["crop"] == "windows":
+        lengths, overlap = loader.corpus.lengths, settings["overlap"]
         assert np.array_equal(
-            np.bincount(rows), -(-(loader.corpus.lengths - 9) // 291).clip(max=-1)
+            np.bincount(rows), -(-(lengths - overlap) // (300 - overlap)).clip(max=-1)
         )
     else:
         assert rows == list(range(331))

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.checks import one_of
-from ..core.kernels import Array, kernel
+from ..core.kernels import Array, kernel, zeros
 from ..core.rows import Rows
 from .report import Report
 from ..tokenizers.encoder import Encoded, Encoder
@@ -119,7 +119,7 @@ def _tidy_row(text: Array, rules: Tidying, out: Array) -> tuple[int, int]:
 # %% ../../nbs/corpus/cleaning.ipynb #c355173e
 @kernel
 def _tidy(data: Array, offsets: Array, rules: Tidying, out: Array) -> tuple[Array, Array]:
-    bounds, flags = np.zeros(len(offsets), np.int64), np.zeros(len(offsets) - 1, np.uint8)
+    bounds, flags = zeros(len(offsets), np.int64), zeros(len(offsets) - 1, np.uint8)
     for row in range(len(flags)):
         text, room = data[offsets[row] : offsets[row + 1]], out[bounds[row] :]
         length = len(text)
@@ -151,10 +151,12 @@ def tidy(texts: Rows, rules: Tidying) -> tuple[Rows, Array]:
 def count_ids(ids: Array, size: int) -> Array:
     "How often each id below `size` occurs."
     # Four tallies, so that repeats do not wait on each other.
-    counts = np.zeros((4, size), np.int64)
+    counts = zeros((4, size), np.int64)
     for i in range(len(ids)):
         counts[i & 3, np.uint32(ids[i])] += 1
-    return np.asarray(counts[0] + counts[1] + counts[2] + counts[3])
+    for token in range(size):
+        counts[0, token] += counts[1, token] + counts[2, token] + counts[3, token]
+    return counts[0, :]
 
 
 class _GeneCheck:

@@ -31,6 +31,7 @@ from transformers.modeling_outputs import MaskedLMOutput
 from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 
 from ..batches.loader import Loader, ranks_of, stream_of
+from ..batches.mixture import corpora_of
 from ..batches.writer import Batch
 from ..core.process import Ranks, process_group
 from seqkit.models.checkpoints import (
@@ -94,7 +95,7 @@ def _fitted(loader: object, model: nn.Module) -> Loader:
             "for a data set and a collator, use transformers' own Trainer"
         )
     stream = stream_of(loader)
-    check_model(model, stream.view.roles, [loader.corpus], stream.settings.max_length)
+    check_model(model, stream.view.roles, corpora_of(loader.corpus), stream.settings.max_length)
     if stream.packed:
         enable_packing(model)
     return loader
