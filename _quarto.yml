@@ -66,7 +66,10 @@ website:
               - corpus/report.ipynb
               - corpus/building.ipynb
               - corpus/store.ipynb
+              - corpus/views.ipynb
+              - corpus/groups.ipynb
               - corpus/clusters.ipynb
+              - corpus/splits.ipynb
           - section: "examples: a row to an example"
             contents:
               - examples/crop.ipynb

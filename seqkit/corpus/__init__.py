@@ -5,188 +5,27 @@
 # %% auto #0
 __all__ = ['Corpus']
 
-# %% ../../nbs/corpus/corpus.ipynb #808a5488
-import operator
+# %% ../../nbs/corpus/corpus.ipynb #0e5a0987
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, fields
-from functools import cached_property
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 
-from ..core.checks import share, whole
-from ..core.kernels import Array, kernel
-from seqkit.core.rows import (
-    Chunks,
-    DamagedError,
-    Directory,
-    check_ids,
-    fetch,
-    lengths_of,
-    naming,
-    offsets_of,
-)
+from ..core.kernels import Array
 from .building import encode_shard, in_memory, on_disk, shards_of, warn_of_doubts
 from .cleaning import Cleaner, warn_if_mismatched
-from seqkit.corpus.clusters import (
-    held_out_rows,
-    join_clusters,
-    labelled_clusters,
-    row_hashes,
-    warn_if_uneven,
-)
+from .clusters import join_clusters, labelled_clusters
 from .report import Report
+from .splits import split_flags
 from .store import Store, open_store
+from .views import View as View
+from .views import chosen_from, row_of
 from ..readers import MAX_RECORD_LENGTH, Format, Reader, Source
-from ..tokenizers.roles import Roles, Tokenizer, roles_of
-
-# %% ../../nbs/corpus/corpus.ipynb #f84ca02f
-@kernel
-def _count_tokens(chunks: Directory, rows: Array, size: int) -> Array:
-    counts = np.zeros(size, np.int64)
-    for row in rows:
-        ids = fetch(chunks, row)
-        check_ids(ids, size)
-        for token in ids:
-            counts[token] += 1
-    return counts
-
-
-def _validated(data: pa.Array | pa.RecordBatch) -> pa.Array | pa.RecordBatch:
-    "Arrow data, checked so that reading it cannot crash."
-    try:
-        data.validate(full=True)
-    except pa.ArrowInvalid as error:
-        raise DamagedError(str(error)) from None
-    return data
-
-
-def _taken(chunks: Sequence[pa.Array], rows: Array) -> list[pa.Array]:
-    "The values at `rows`, counted through `chunks`. Arrow's own `take` joins all the chunks first."
-    starts, order = offsets_of([*map(len, chunks)]), np.argsort(rows)
-    groups = np.split(rows[order], rows[order].searchsorted(starts[1:-1]))
-    try:
-        parts = [
-            _validated(chunk).take(group - start)
-            for chunk, group, start in zip(chunks, groups, starts[:-1], strict=True)
-            if len(group)
-        ]
-        return [pa.concat_arrays(parts).take(np.argsort(order))]
-    except (pa.ArrowInvalid, pa.ArrowCapacityError):  # one array holds at most 2 GB of text
-        if len(rows) == 1:
-            raise
-        return [part for half in np.array_split(rows, 2) for part in _taken(chunks, half)]
-
-# %% ../../nbs/corpus/corpus.ipynb #b4003f58
-@dataclass(frozen=True, eq=False)
-class View:
-    "Some rows of a store, in some order. A row's *index* is its place in the view."
-
-    store: Store
-    rows: Array | None  # the store's row for each index; None for all of them
-    clusters: Array | None
-
-    def __len__(self) -> int:
-        return self.store.summary.report.rows if self.rows is None else len(self.rows)
-
-    @cached_property
-    def roles(self) -> Roles:
-        "What each id is."
-        roles = roles_of(self.store.tokenizer, self.store.origin.separator)
-        roles.prefix = int(self.store.origin.prefix is not None)
-        return roles
-
-    @property
-    def chunks(self) -> Chunks:
-        "The ids of all the store's rows, for kernels."
-        return self.store.chunks
-
-    @property
-    def shortest(self) -> int:
-        "No row has fewer tokens than this."
-        return self.store.summary.shortest
-
-    def reading(self) -> AbstractContextManager[None]:
-        "Within this block, a kernel's complaint of damage names the corpus."
-        return naming(self.store.path)
-
-    def store_rows(self, index: Array) -> Array:
-        "The store's row for each of `index`."
-        return index if self.rows is None else self.rows[index]
-
-    def lengths(self, index: Array) -> Array:
-        "The number of tokens in each of the rows `index`."
-        with self.reading():
-            return lengths_of(self.chunks.directory, self.store_rows(index))
-
-    def column(self, name: str) -> pa.ChunkedArray:
-        "Every row's value in one column."
-        if name not in (names := self.store.batches[0].schema.names):
-            raise ValueError(f"the corpus has no column {name!r}, only {names}")
-        chunks = [batch[name] for batch in self.store.batches]
-        with self.reading():
-            return pa.chunked_array(
-                [*map(_validated, chunks)] if self.rows is None else _taken(chunks, self.rows)
-            )
-
-    @cached_property
-    def token_counts(self) -> Array:
-        "How often each id occurs."
-        counts = self.store.summary.token_counts
-        if self.rows is None:
-            return np.array(counts)
-        with self.reading():
-            return _count_tokens(self.chunks.directory, self.rows, len(counts))
-
-    @cached_property
-    def digest(self) -> str:
-        "A hash of the rows and their order, by which a saved loader state knows them."
-        if self.rows is None:
-            return self.store.summary.digest
-        rows = np.ascontiguousarray(self.rows, np.int64)
-        return f"{self.store.summary.digest}/{xxhash.xxh3_64_hexdigest(rows.data)}"
-
-# %% ../../nbs/corpus/corpus.ipynb #b51fc32c
-def _row_of(view: View, index: int) -> dict[str, Any]:
-    if isinstance(index, str | slice | list):
-        raise TypeError(f"a row's index is a number, not {index!r:.60}: see select and column")
-    if not -len(view) <= operator.index(index) < len(view):
-        raise IndexError(f"row {index} is outside a corpus of {len(view):,} rows")
-    row = int(view.store_rows(np.array(int(index) % len(view))))
-    chunk, within = view.chunks.locate(row)
-    with view.reading():
-        ids = fetch(view.chunks.directory, row)
-        check_ids(ids, len(view.store.summary.token_counts))
-        others = view.store.batches[chunk].remove_column(0).slice(within, 1)
-        return {"input_ids": ids.tolist(), **_validated(others).to_pylist()[0]}
-
-
-def _chosen(rows: Sequence[int] | Array | slice, size: int) -> Array:
-    "The indexes that `rows` picks from `size` rows."
-    try:
-        chosen = np.arange(size)[rows if isinstance(rows, slice) else np.asarray(rows)]
-    except IndexError as error:
-        raise ValueError(f"rows must pick some of the {size:,} rows ({error})") from None
-    if chosen.ndim != 1 or not len(chosen):
-        raise ValueError("the selection is empty, or is not a flat list of rows")
-    return chosen.copy()  # a slice would be strided, and keep all `size` numbers alive
-
-
-def _held_out(view: View, fraction: float, seed: int) -> Array:
-    "Flags the rows that a split holds out."
-    if share("fraction", fraction) in (0, 1):
-        raise ValueError(f"fraction must lie strictly between 0 and 1, not {fraction}")
-    index = np.arange(len(view))
-    with view.reading():
-        hashes = row_hashes(view.chunks.directory, view.store_rows(index))
-    held = held_out_rows(hashes, view.clusters, fraction, whole("seed", seed))
-    warn_if_uneven(held, view.lengths(index), fraction)
-    return held
+from ..tokenizers.roles import Tokenizer
 
 # %% ../../nbs/corpus/corpus.ipynb #258a9cdf
 def _table_of(sequences: Iterable[str]) -> pa.Table:
@@ -312,13 +151,13 @@ class Corpus:
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         "One row: `input_ids` as a list, `id`, and the other columns."
-        return _row_of(view_of(self), index)
+        return row_of(view_of(self), index)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return map(self.__getitem__, range(len(self)))
 
     def __repr__(self) -> str:
-        return f"Corpus({len(self):,} rows, columns {self._store.batches[0].schema.names})"
+        return f"Corpus({len(self):,} rows, columns {self._store.names})"
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -333,7 +172,7 @@ class Corpus:
     @property
     def lengths(self) -> Array:
         "Each row's number of tokens, end tokens included."
-        return view_of(self).lengths(np.arange(len(self)))
+        return view_of(self).all_lengths()
 
     @property
     def clusters(self) -> Array | None:
@@ -352,7 +191,7 @@ class Corpus:
         rows: Sequence[int] | Array | slice,  # Row numbers, a slice, or one boolean for each row
     ) -> "Corpus":
         "A view of some rows, in the order given."
-        chosen = _chosen(rows, len(self))
+        chosen = chosen_from(rows, len(self))
         clusters = None if self._clusters is None else self._clusters[chosen]
         return type(self)(self._store, view_of(self).store_rows(chosen), clusters)
 
@@ -373,10 +212,11 @@ class Corpus:
         fraction: float,  # The share of rows to hold out, as nearly as whole groups allow
         *,
         seed: int = 0,  # The same seed gives the same split
+        by: str | None = None,  # A column whose equal values stay together, such as `"record"`
     ) -> tuple["Corpus", "Corpus"]:
-        "Views of the rest and the held-out rows. Identical sequences, and clusters, stay together."
-        held = _held_out(view_of(self), fraction, seed)
-        return self.select(~held), self.select(held)
+        "Views of the rest and the held-out rows. No sequence, cluster or base is on both sides."
+        rest, held = split_flags(view_of(self), fraction, seed, by)
+        return self.select(rest), self.select(held)
 
 # %% ../../nbs/corpus/corpus.ipynb #4ca7a302
 def view_of(corpus: Corpus) -> View:

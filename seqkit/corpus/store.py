@@ -23,7 +23,7 @@ import pyarrow as pa
 import xxhash
 from filelock import FileLock
 
-from ..core.rows import Chunks, DamagedError, Rows, naming
+from ..core.rows import Chunks, DamagedError, Rows, naming, offsets_of
 from .report import Summary, report_from
 from ..readers.files import MANIFEST
 from ..tokenizers.roles import Tokenizer
@@ -32,6 +32,7 @@ from ..tokenizers.saving import load_tokenizer
 # %% ../../nbs/corpus/store.ipynb #81076a78
 FORMAT, VERSION = "seqkit-corpus", 1
 SHARD_BYTES, BATCH_BYTES = 2**28, 2**24
+HIDDEN = "__seqkit_"  # starts the names of seqkit's own columns, which users do not see
 
 
 class ShardEntry(TypedDict):
@@ -278,8 +279,13 @@ class Store:
     ) -> None:
         self.batches, self.summary, self.origin = batches, summary, origin or Origin()
         self.chunks = Chunks([_rows_of(batch) for batch in batches])
+        self.starts = offsets_of([*map(len, batches)])  # each batch's first row
+        self.names = [name for name in batches[0].schema.names if not name.startswith(HIDDEN)]
         if tokenizer is not None:  # else it is loaded on first use, or a pickle sets it
             self.tokenizer: Tokenizer = tokenizer
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
 
     def __reduce__(self) -> tuple[object, ...]:
         return Store, (self.batches, self.summary, self.origin, self.tokenizer)
@@ -306,6 +312,8 @@ class MappedStore(Store):
             raise DamagedError(f"{MANIFEST} lacks a shard")
         super().__init__(batches, summary, origin)
         self.path, self._saved = path, SavedTokenizer(folder / "tokenizer")
+        times = [file.stat().st_mtime_ns for file, _, _ in shards]
+        self.stamp = xxhash.xxh3_128_hexdigest(json.dumps([manifest, times]).encode())
 
     @cached_property
     def tokenizer(self) -> Tokenizer:  # type: ignore[override]
