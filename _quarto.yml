@@ -46,7 +46,9 @@ website:
               - tokenizers/protein.ipynb
               - tokenizers/fm4bio.ipynb
               - tokenizers/codon.ipynb
+              - tokenizers/nucleotide.ipynb
               - tokenizers/alphabet.ipynb
+              - tokenizers/kmers.ipynb
               - tokenizers/roles.ipynb
               - tokenizers/encoder.ipynb
               - tokenizers/saving.ipynb

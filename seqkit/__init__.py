@@ -4,8 +4,9 @@
 
 # %% auto #0
 __all__ = ['CodonTokenizer', 'Corpus', 'FM4BioTokenizer', 'MLMCollator', 'MLMLoader', 'MaskStats', 'Masking', 'Mixture',
-           'ProteinTokenizer', 'Schedule', 'check_packing', 'enable_packing', 'mask_stats', 'packed_inputs',
-           'pseudo_perplexity', 'random_crop', 'read_sequences', 'sample_path', 'show_batch', 'train_mlm']
+           'NucleotideTokenizer', 'ProteinTokenizer', 'Schedule', 'check_packing', 'enable_packing', 'mask_stats',
+           'packed_inputs', 'pseudo_perplexity', 'random_crop', 'read_sequences', 'sample_path', 'show_batch',
+           'train_mlm']
 
 # %% ../nbs/api.ipynb #e9b6cc14
 import sys
@@ -26,6 +27,7 @@ _all_ = [
     "MaskStats",
     "Masking",
     "Mixture",
+    "NucleotideTokenizer",
     "ProteinTokenizer",
     "Schedule",
     "check_packing",
@@ -49,6 +51,7 @@ _HOMES = {
     "MaskStats": "audit.stats",
     "Masking": "examples.masking",
     "Mixture": "batches.mixture",
+    "NucleotideTokenizer": "tokenizers.nucleotide",
     "ProteinTokenizer": "tokenizers.protein",
     "Schedule": "examples.masking",
     "Trainer": "models.trainer",
@@ -117,6 +120,7 @@ if TYPE_CHECKING:
     from seqkit.readers.files import sample_path
     from seqkit.tokenizers.codon import CodonTokenizer
     from seqkit.tokenizers.fm4bio import FM4BioTokenizer
+    from seqkit.tokenizers.nucleotide import NucleotideTokenizer
     from seqkit.tokenizers.protein import ProteinTokenizer
 else:
 

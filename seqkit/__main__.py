@@ -34,6 +34,13 @@ _TOKENIZERS: dict[str, Callable[[], "PreTrainedTokenizerBase"]] = {
     "fm4bio": lambda: sk.FM4BioTokenizer(),
     "codon": lambda: sk.CodonTokenizer(),
     "codon-rna": lambda: sk.CodonTokenizer("rna"),
+    "dna": lambda: sk.NucleotideTokenizer(),
+    "rna": lambda: sk.NucleotideTokenizer(seq_type="rna"),
+    "nucleotide-transformer": lambda: sk.NucleotideTokenizer.nucleotide_transformer(),
+    "dnabert": lambda: sk.NucleotideTokenizer.dnabert(),
+    "dnabert-3": lambda: sk.NucleotideTokenizer.dnabert(3),
+    "dnabert-4": lambda: sk.NucleotideTokenizer.dnabert(4),
+    "dnabert-5": lambda: sk.NucleotideTokenizer.dnabert(5),
 }
 
 

@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 
-from ..core.kernels import Array, kernel, zeros
+from ..core.kernels import Array, kernel
 from ..core.rows import Rows, id_type
 
 # %% ../../nbs/tokenizers/alphabet.ipynb #4379565d
@@ -77,27 +77,32 @@ def _encode(
     codes: Array,
     ids: Array,
     width: int,
-    words: tuple[Array, Array, Array],
     head: Array,
     tail: Array,
     out: Array,
-) -> tuple[Array, Array]:
-    bounds, partial = zeros(len(offsets), np.int64), zeros(len(offsets) - 1, np.bool_)
-    end = 0
-    for row in range(len(offsets) - 1):
+    bounds: Array,
+    partial: Array,
+    first: int,
+    words: tuple[Array, Array, Array] | None,
+) -> int:
+    "Encode rows from `first` on. Without `words`, stop at one that is not plain, and return it."
+    end = bounds[first]
+    for row in range(first, len(offsets) - 1):
         text = data[offsets[row] : offsets[row + 1]]
         for token in head:
             out[end] = token
             end += 1
         count = _encode_letters(text, codes, ids, width, out[end:])
         if count < 0:
+            if words is None:  # Numba then leaves the other branch uncompiled
+                return row
             count, partial[row] = _encode_any(text, codes, ids, width, words, out[end:])
         end += count
         for token in tail:
             out[end] = token
             end += 1
         bounds[row + 1] = end
-    return bounds, partial
+    return len(offsets) - 1
 
 # %% ../../nbs/tokenizers/alphabet.ipynb #e8ef8655
 class Alphabet:
@@ -153,9 +158,15 @@ class Alphabet:
         return wider
 
     def encode(self, texts: Rows, *, ends: bool = True) -> tuple[Rows, Array]:
-        "The ids of UTF-8 `texts`, and a flag for each row that lost a partial codon."
+        "The ids of UTF-8 `texts`, and a flag for each row that lost letters too few for a token."
         head, tail = (self.head, self.tail) if ends else (self.head[:0], self.tail[:0])
+        ids, offsets, partial = self._look_up(texts, head, tail)
+        return Rows(ids, offsets), partial
+
+    def _look_up(self, texts: Rows, head: Array, tail: Array) -> tuple[Array, Array, Array]:
         out = np.empty(len(texts.values) + len(texts) * (len(head) + len(tail)), self._type)
-        tables = (self._codes, self._ids, self._width, self._words, head, tail)
-        offsets, partial = _encode(texts.values, texts.offsets, *tables, out)
-        return Rows(out[: offsets[-1]], offsets), partial
+        offsets, partial = np.zeros(len(texts) + 1, np.int64), np.zeros(len(texts), np.bool_)
+        given = (texts.values, texts.offsets, self._codes, self._ids, self._width, head, tail)
+        if (row := _encode(*given, out, offsets, partial, 0, None)) < len(texts):
+            _encode(*given, out, offsets, partial, row, self._words)
+        return out[: offsets[-1]], offsets, partial

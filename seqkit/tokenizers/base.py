@@ -195,9 +195,11 @@ class _SavedTokenizer(PreTrainedTokenizerFast):
         return files
 
 # %% ../../nbs/tokenizers/base.ipynb #4f8ec3e4
+_OR = ", or use Corpus or MLMCollator, which do"
 _SLIPS = {
-    "[a-z]": "lower-case letters became the unknown token: call .upper() on the sequences",
-    r"\s": 'whitespace became the unknown token: pass "".join(text.split())',
+    "[a-z]": f"lower-case letters became the unknown token: call .upper() on the sequences{_OR}",
+    r"\s": f'whitespace became the unknown token: pass "".join(text.split()){_OR}',
+    "[EFLPQeflpq]": "the letters look like a protein, not nucleotides: use ProteinTokenizer",
 }
 # Outside the tokenizer, so that a warning changes no pickle.
 _warned: dict[str, WeakSet[PreTrainedTokenizerFast]] = {slip: WeakSet() for slip in _SLIPS}
@@ -214,7 +216,7 @@ def _warn_of_slips(
     for slip in slips:
         if (found := set(re.findall(slip, outside_words))) and found - tokenizer.get_vocab().keys():
             _warned[slip].add(tokenizer)
-            warnings.warn(f"{_SLIPS[slip]}, or use Corpus or MLMCollator, which do", stacklevel=5)
+            warnings.warn(_SLIPS[slip], stacklevel=5)
 
 
 def as_batch(text: Any) -> Any:
@@ -301,12 +303,12 @@ class _BulkTokenizer(_SavedTokenizer):
         if self._extended:  # added tokens have options, such as `lstrip`, that a table lacks
             ids = Rows.from_lists([row.ids for row in self._encodings(texts, ends)])
         if partial.any():
-            self._partial_codons(np.flatnonzero(partial))
+            self._left_over(np.flatnonzero(partial))
         _warn_of_slips(self, self._slips, texts, ids)
         return ids
 
-    def _partial_codons(self, rows: Array) -> None:
-        "Called with the rows that lost a partial codon."
+    def _left_over(self, rows: Array) -> None:
+        "Called with the rows that lost letters too few for a token."
 
     def _fields(
         self, texts: list[str], pairs: list[str] | None, ends: bool, limit: int | None, how: str

@@ -137,7 +137,7 @@ class CodonTokenizer(AlphabetTokenizer):
         ids = [token_ids] if isinstance(token_ids, int) else token_ids
         return "".join(tokens.get(i, "<UNK>") for i in ids if i not in skipped)
 
-    def _partial_codons(self, rows: Array) -> None:
+    def _left_over(self, rows: Array) -> None:
         if self.partial == "error":
             raise ValueError(f"sequence {rows[0]} has a partial codon: is it in frame?")
         warnings.warn("a partial codon was dropped: is the sequence in frame?", stacklevel=6)

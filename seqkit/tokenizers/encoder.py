@@ -118,7 +118,10 @@ class Encoder:
     ) -> tuple[Array, Counter[str]]:
         "Which rows hold text that the tokenizer does not know, and a count of such characters."
         roles, touched = self._roles, np.zeros(len(texts), np.bool_)
-        rows = np.flatnonzero(ids.count(ids.values == roles.unknown)).tolist()
+        unknown, unread = ids.values == roles.unknown, roles.declared.unread
+        if unread:
+            unknown |= ids.values == roles.tokens.index(unread)
+        rows = np.flatnonzero(ids.count(unknown)).tolist()
         if not rows:
             return touched, Counter()
         words = re.compile("|".join(map(re.escape, sorted(roles.words, key=len, reverse=True))))
@@ -127,6 +130,7 @@ class Encoder:
         chars = sorted(tally.keys() - set("".join(set(roles.tokens) - set(roles.words))))
         trials = self.encode(Rows.from_strings([char * (roles.width or 1) for char in chars])).ids
         bad = {char for row, char in enumerate(chars) if roles.unknown in trials[row]}
+        bad |= tally.keys() & {unread, unread.lower()}
         if self._table is None:  # known letters can make an unknown word
             touched[rows] = [roles.tokens[roles.unknown] not in text for text in suspects]
         touched[rows] |= [not bad.isdisjoint(words.sub("", text)) for text in suspects]

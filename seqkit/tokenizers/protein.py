@@ -31,6 +31,7 @@ from seqkit.tokenizers.base import (
     round_up,
     wanted,
 )
+from .saving import OURS
 
 # %% ../../nbs/tokenizers/protein.ipynb #0b7206b8
 _AMPLIFY = ["<pad>", "<unk>", "<mask>", "<bos>", "<eos>", "|", *"LAGVSERTIDPKQNFYMHWCB"]
@@ -162,7 +163,7 @@ def _engines(
 
 def _saved_vocab(saved: Mapping[str, Any]) -> dict[str, int]:
     "The vocabulary among a saved directory's settings and files."
-    if (saver := saved.get("seqkit_class")) in ("CodonTokenizer", "FM4BioTokenizer"):
+    if (saver := saved.get("seqkit_class")) in OURS.keys() - {"ProteinTokenizer"}:
         raise ValueError(f"{saved['name_or_path']} is for {saver}.from_pretrained")
     if saved.get("vocab"):
         return dict(saved["vocab"])

@@ -13,12 +13,13 @@ import warnings
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, TypeAlias, runtime_checkable
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
 from ..core.checks import one_of
 from ..core.kernels import Array
+from ..core.rows import Rows, offsets_of
 from .alphabet import SKIP, Alphabet
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ class Declaration:
     needs: str = ""  # Characters that cleaning must leave alone
     in_frame: bool = False  # Whether a row is a gene, and its tokens are the codons
     whole_tokens: bool = False  # Whether letters left over at the end are an error
+    single_rest: bool = False  # Whether letters that make no token of `width` are one token each
+    unread: str = ""  # The token for a letter that nobody could read, besides the unknown token
     table: Alphabet | None = None  # The bulk encoder, if one gives this tokenizer's ids
 
 
@@ -175,6 +178,9 @@ def _targets(tokens: Collection[str], declared: Declaration) -> tuple[set[str], 
     return rest, rest
 
 # %% ../../nbs/tokenizers/roles.ipynb #96bade65
+_BOTH_STRANDS = "store both strands instead, with Corpus.build(..., both_strands=True)"
+
+
 def _separator_id(tokenizer: Tokenizer, separator: str, taken: Collection[int | None]) -> int:
     "The id of the token that a caller wants between chains."
     vocab = tokenizer.get_vocab()
@@ -204,6 +210,22 @@ def _reverse_complement(token: str, alphabet: str) -> str:
     "The token as the other strand spells it."
     turned = token.replace("U", "T").replace("u", "t").translate(_COMPLEMENT)[::-1]
     return turned.replace("T", "U").replace("t", "u") if alphabet == RNA else turned
+
+
+class Spans(NamedTuple):
+    "For each token, the letters of its row that it covers: `starts` up to `ends`."
+
+    starts: Array
+    ends: Array
+
+
+def _spans(ids: Rows, sizes: Array, overlap: int) -> Spans:
+    "The spans of tokens with these `sizes`, of which neighbours share `overlap` letters."
+    joined = np.append(sizes[1:] > 0, False)[: len(sizes)] & (sizes > 0)
+    joined[ids.offsets[1:][ids.lengths > 0] - 1] = False
+    passed = offsets_of(sizes - overlap * joined)
+    starts = passed[:-1] - np.repeat(passed[ids.offsets[:-1]], ids.lengths)
+    return Spans(starts, starts + sizes)
 
 # %% ../../nbs/tokenizers/roles.ipynb #b9ce321c
 class Roles:
@@ -258,12 +280,28 @@ class Roles:
     def complements(self, purpose: str) -> Array:
         "For each id, the id of its reverse complement. Whatever is not bases keeps its id."
         alphabet, ids = self.declared.alphabet, {token: i for i, token in enumerate(self.tokens)}
-        if alphabet not in (DNA, RNA) or not self.width:
-            raise ValueError(f"{purpose} needs a DNA or RNA tokenizer with tokens of one length")
+        if alphabet not in (DNA, RNA):
+            raise ValueError(f"{purpose} needs a DNA or RNA tokenizer")
         turned = np.array([ids.get(_reverse_complement(t, alphabet), -1) for t in self.tokens])
-        if (turned[self.maskable] < 0).any():
-            raise ValueError(f"{purpose} needs a vocabulary with each token's reverse complement")
-        return np.where(turned < 0, np.arange(self.size), turned)
+        if (lacking := np.flatnonzero((turned < 0) & self.maskable)).size:
+            raise ValueError(
+                f"{purpose} needs a vocabulary with each token's reverse complement, and this one "
+                f"has none for {self.tokens[lacking[0]]!r}: {_BOTH_STRANDS}"
+            )
+        return np.where((turned < 0) | self.tags, np.arange(self.size), turned)
+
+    def spans(self, ids: Rows) -> Spans:
+        "The letters that each token of encoded rows covers. Ends, tags and separators cover none."
+        sizes = np.full(self.size, self.width or 1)
+        if not self.width or self.declared.single_rest:
+            spelled = np.array([len(_letters(token)) for token in self.tokens])
+            sizes = np.where(np.arange(self.size) == self.mask, sizes, spelled)
+            sizes[np.arange(self.size) == self.unknown] = 1
+        sizes[self.tags] = 0
+        sizes[[i for i in (self.pad, self.separator) if i not in (None, -1)]] = 0
+        return _spans(
+            ids, sizes[ids.values], self.width - 1 if self.width and self.step == 1 else 0
+        )
 
     def look_like_bases(self, counts: Array, known: int) -> bool:
         "Whether `known` residues, with these `counts` of each id, are really DNA or RNA."

@@ -19,7 +19,12 @@ import xxhash
 from .roles import Tokenizer
 
 # %% ../../nbs/tokenizers/saving.ipynb #b9363e9e
-_OURS = {"ProteinTokenizer": "protein", "FM4BioTokenizer": "fm4bio", "CodonTokenizer": "codon"}
+OURS = {
+    "ProteinTokenizer": "protein",
+    "FM4BioTokenizer": "fm4bio",
+    "CodonTokenizer": "codon",
+    "NucleotideTokenizer": "nucleotide",
+}
 _FILES = ("tokenizer", "tokenizer_config", "special_tokens_map", "added_tokens", "vocab")
 
 
@@ -56,8 +61,8 @@ def load_tokenizer(folder: Path | str) -> Tokenizer:
     local = isinstance(folder, Path) or Path(folder).is_dir()
     config = json.loads(Path(folder, "tokenizer_config.json").read_bytes()) if local else {}
     loader = AutoTokenizer
-    if (name := config.get("seqkit_class")) in _OURS:
-        loader = getattr(import_module(f"seqkit.tokenizers.{_OURS[name]}"), name)
+    if (name := config.get("seqkit_class")) in OURS:
+        loader = getattr(import_module(f"seqkit.tokenizers.{OURS[name]}"), name)
         return cast(Tokenizer, loader.from_pretrained(folder))
     return cast(Tokenizer, loader.from_pretrained(folder, trust_remote_code=False))
 
