@@ -315,7 +315,7 @@ def unpacked(file: File, findings: Findings) -> list[File]:
 
 # %% ../../nbs/readers/files.ipynb #8c94d1d6
 def sample_path(
-    name: str,  # `"proteins"`, `"clusters"`, `"cds"`, `"pairs"` or `"promoters"`
+    name: str,  # A name from the table above, such as `"proteins"` or `"genome"`
 ) -> Path:
     "The path of a sample file inside the installed package."
     folder = Path(seqkit.__file__).parent / "data"

@@ -281,7 +281,8 @@ class Roles:
         "For each id, the id of its reverse complement. Whatever is not bases keeps its id."
         alphabet, ids = self.declared.alphabet, {token: i for i, token in enumerate(self.tokens)}
         if alphabet not in (DNA, RNA):
-            raise ValueError(f"{purpose} needs a DNA or RNA tokenizer")
+            remedy = "" if alphabet else f": if this one reads DNA, {_BOTH_STRANDS}"
+            raise ValueError(f"{purpose} needs a DNA or RNA tokenizer{remedy}")
         turned = np.array([ids.get(_reverse_complement(t, alphabet), -1) for t in self.tokens])
         if (lacking := np.flatnonzero((turned < 0) & self.maskable)).size:
             raise ValueError(
