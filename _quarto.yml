@@ -60,11 +60,14 @@ website:
               - readers/guessing.ipynb
               - readers/fasta.ipynb
               - readers/tables.ipynb
+              - readers/bed.ipynb
           - section: "corpus: records to stored rows"
             contents:
               - corpus/corpus.ipynb
               - corpus/cleaning.ipynb
               - corpus/alignment.ipynb
+              - corpus/windows.ipynb
+              - corpus/tags.ipynb
               - corpus/report.ipynb
               - corpus/building.ipynb
               - corpus/store.ipynb

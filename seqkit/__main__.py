@@ -77,6 +77,12 @@ _READING: _Flags = {
     "keep_gaps": _switch("turn the gaps cleaning rule off"),
     "keep_stop": _switch("turn the stop cleaning rule off"),
     "separator": _flag("the token between chains; for a dash, --separator=-", metavar="TOKEN"),
+    "window": _count("cut each record into rows of this many bases"),
+    "stride": _count("the bases from one window to the next (default: the window)"),
+    "regions": _flag("take only the intervals of a BED file", metavar="BED"),
+    "both_strands": _switch("follow each row with its reverse complement"),
+    "prefix": _flag("the column that gives each row a tag", metavar="COLUMN"),
+    "keep_file": _switch("add a column with each row's file"),
     "unknown": _flag("what an unknown symbol becomes", choices=["token", "error"]),
 }
 _CLUSTERS: _Flags = {"clusters": _flag("an MMseqs2 table or CD-HIT .clstr file", metavar="FILE")}

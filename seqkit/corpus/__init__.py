@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..core.kernels import Array
-from .building import encode_shard, in_memory, on_disk, shards_of, warn_of_doubts
+from .building import Job, encode_shard, in_memory, on_disk, shards_of, warn_of_doubts
 from .cleaning import Cleaner, warn_if_mismatched
 from .clusters import join_clusters, labelled_clusters
 from .report import Report
@@ -24,6 +24,7 @@ from .splits import split_flags
 from .store import Store, open_store
 from .views import View as View
 from .views import chosen_from, row_of
+from .windows import Cutting
 from ..readers import MAX_RECORD_LENGTH, Format, Reader, Source
 from ..tokenizers.roles import Tokenizer
 
@@ -56,9 +57,9 @@ def _cleaner_for(tokenizer: Tokenizer, options: Mapping[str, Any]) -> Cleaner:
     return Cleaner(tokenizer, **options)
 
 
-def _reader_for(cleaner: Cleaner, *options: Any) -> Reader:
+def _reader_for(cleaner: Cleaner, *options: Any, **switches: bool) -> Reader:
     aligned = cleaner.keep_gaps and not cleaner.keep_case  # A3M's insertions are its lower case
-    reader = Reader(*options, aligned=aligned, keep_hash="#" in cleaner.roles.needs)
+    reader = Reader(*options, aligned=aligned, keep_hash="#" in cleaner.roles.needs, **switches)
     if reader.wanted[1:]:
         cleaner.require_chains()
     return reader
@@ -100,19 +101,30 @@ class Corpus:
         sheet: str | None = None,  # As in `read_sequences`
         max_record_length: int = MAX_RECORD_LENGTH,  # As in `read_sequences`
         separator: str | None = None,  # As in `from_sequences`
+        window: int | None = None,  # Cut each record into rows of this many bases
+        stride: int | None = None,  # The bases from one window to the next; by default `window`
+        regions: str | os.PathLike[str] | None = None,  # A BED file: take only its intervals
+        both_strands: bool = False,  # Follow each row with its reverse complement
+        prefix: str | None = None,  # A column, such as `"species"`, that gives each row a tag
+        keep_file: bool = False,  # Add the column `file`, with the file that each row came from
         progress: bool = True,  # Show how far a long build has got
         **cleaning: Any,  # The other options of `from_sequences`, such as `keep_gaps`
     ) -> "Corpus":
         "Read, clean and tokenize a source. An up-to-date corpus in `path` is only opened."
         cleaner = _cleaner_for(tokenizer, cleaning | {"separator": separator})
-        reader = _reader_for(cleaner, source, column, format, encoding, sheet, max_record_length)
+        cut = both_strands or (window, stride, regions) != (None, None, None)
+        cutting = Cutting(cleaner.roles, window, stride, regions, both_strands) if cut else None
+        reading = source, column, format, encoding, sheet, max_record_length
+        reader = _reader_for(cleaner, *reading, keep_file=keep_file, for_windows=cut)
+        job = Job(reader, cleaner, cutting, prefix)
         name = str(source) if isinstance(source, str | os.PathLike) else "the source"
         if path is None:
-            store = in_memory(shards_of(reader, cleaner, progress), cleaner, name)
+            job = job.with_tags(progress)
+            store = in_memory(shards_of(job, progress), job.cleaner, name, job.origin())
         else:
-            store = on_disk(reader, cleaner, _folder(path), name, progress)
+            store = on_disk(job, _folder(path), name, progress)
         warn_of_doubts(store.summary.report, name)
-        counts = np.array(store.summary.token_counts)
+        counts = np.array(store.summary.token_counts[: cleaner.roles.size])  # without new tags
         warn_if_mismatched(counts, cleaner.roles, store.summary.report.rows, name)
         return cls(store)
 

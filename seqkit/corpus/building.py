@@ -11,7 +11,7 @@ import json
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +34,8 @@ from seqkit.corpus.store import (
     write_manifest,
     write_shards,
 )
+from .tags import Tags, find_tags, with_tag
+from .windows import Cutter, Cutting
 from ..readers import Reader
 from ..readers.files import FINDINGS, Findings
 from ..readers.guessing import PLACEHOLDERS
@@ -47,11 +49,13 @@ class Shard(NamedTuple):
     summary: Summary
 
 
-def encode_shard(table: pa.Table, cleaner: Cleaner, name: str) -> Shard:
+def encode_shard(table: pa.Table, cleaner: Cleaner, name: str, tags: Tags | None = None) -> Shard:
     "`table` with `input_ids` in place of `sequence`, less its empty records. Errors say `name`."
     report, names = Report(), table["id"]
     texts = Rows.from_arrow(table["sequence"].combine_chunks())
     ids, empty = cleaner.encode(texts, name, lambda row: str(names[row].as_py()), report)
+    if tags:
+        ids = with_tag(ids, len(cleaner.roles.head), tags.of(table, name))
     table = table.drop_columns("sequence")
     if empty.any():
         table = table.filter(~empty)
@@ -86,24 +90,70 @@ class Totals:
         return replace(self._sum, digest=digest)
 
 
-def in_memory(shards: Iterable[Shard], cleaner: Cleaner, name: str) -> Store:
+def in_memory(
+    shards: Iterable[Shard], cleaner: Cleaner, name: str, origin: Origin | None = None
+) -> Store:
     "A store that holds the rows of `shards` in memory."
     totals = Totals(cleaner.roles.size)
     batches = list(coalesced(map(totals.add, shards)))
-    origin = Origin(separator=cleaner.separator)
+    origin = origin or Origin(separator=cleaner.separator)
     return Store(batches, totals.summary(name), origin, cleaner.tokenizer)
 
-# %% ../../nbs/corpus/building.ipynb #5ad39c86
-def shards_of(reader: Reader, cleaner: Cleaner, progress: bool) -> Iterator[Shard]:
-    "Each of the reader's tables, encoded, and last a shard without rows for what reading found."
-    size = reader.size()
-    with progress_bar("Building", size, "B" if size else " records", show=progress) as bar:
-        for name, table in reader.read(bar.update if size else int):
-            bar.update(0 if size else len(table))
-            yield (shard := encode_shard(table, cleaner, name))
-    found = _only(reader.findings, FINDINGS.keys() - {"no_sequence"})  # cleaning counts that one
-    report = Report(counts=found.counts, examples=found.examples)
-    yield Shard(shard.table.slice(0, 0), Summary("", 0, [0] * cleaner.roles.size, report))
+# %% ../../nbs/corpus/building.ipynb #3e67c8a1
+@dataclass
+class Job:
+    "What to read, and how to make rows of it."
+
+    reader: Reader
+    cleaner: Cleaner
+    cutting: Cutting | None = None
+    prefix: str | None = None  # the column of tags
+    tags: Tags | None = None  # their ids, from `with_tags`
+    found: Report = field(default_factory=Report)  # what the last pass counted before encoding
+
+    def origin(self, recipe: str | None = None, corrections: int = 0) -> Origin:
+        "What the store will say of itself."
+        marks = self.cleaner.separator, self.prefix, self.cutting is not None
+        return Origin(recipe, corrections, *marks)
+
+    def tables(self, title: str, progress: bool) -> Iterator[tuple[str, pa.Table]]:
+        "One pass: each table for `encode_shard`, with its file's name. Then sets `found`."
+        reader, size, rows = self.reader, self.reader.size(), 0
+        cutter = self.cutting and Cutter(self.cutting, self.prefix)
+        with progress_bar(title, size, "B" if size else " records", show=progress) as bar:
+            tables = reader.read(bar.update if size else int)
+            for name, table in cutter.cut(tables) if cutter else tables:
+                bar.update(0 if size else len(table))
+                rows += len(table)
+                yield name, table
+        found = _only(reader.findings, FINDINGS.keys() - {"no_sequence"})  # cleaning counts that
+        self.found = Report(counts=found.counts, examples=found.examples)
+        if cutter:  # the shards count each window as a record
+            cuts = cutter.findings
+            self.found += Report(cutter.records - rows, 0, 0, cuts.counts, cuts.examples, {}, rows)
+            if not rows:
+                causes = "; ".join(_only(cuts, FINDINGS).lines())
+                raise ValueError(f"no base is left, so the corpus would be empty ({causes})")
+
+    def with_tags(self, progress: bool) -> "Job":
+        "The job with its tags, and a tokenizer that has them. This reads the source once."
+        if self.prefix is None:
+            return self
+        tables, cleaner = self.tables("Finding tags", progress), self.cleaner
+        tags, tokenizer = find_tags(tables, self.prefix, cleaner.tokenizer, cleaner.roles)
+        return replace(self, cleaner=replace(cleaner, tokenizer=tokenizer), tags=tags)
+
+# %% ../../nbs/corpus/building.ipynb #03c36837
+def closing_shard(job: Job, last: Shard) -> Shard:
+    "A shard without rows, for what reading and cutting found."
+    return Shard(last.table.slice(0, 0), Summary("", 0, [0] * job.cleaner.roles.size, job.found))
+
+
+def shards_of(job: Job, progress: bool) -> Iterator[Shard]:
+    "Each of the job's tables, encoded, and then the closing shard."
+    for name, table in job.tables("Building", progress):
+        yield (shard := encode_shard(table, job.cleaner, name, job.tags))
+    yield closing_shard(job, shard)
 
 
 def _only(found: Findings | Report, keys: Collection[str]) -> Findings:
@@ -113,7 +163,8 @@ def _only(found: Findings | Report, keys: Collection[str]) -> Findings:
 
 def warn_of_doubts(report: Report, name: str) -> None:
     "Warn of the findings that may mean a mistake in the source."
-    if doubts := _only(report, ["placeholder", "mixed_molecules", "not_sequence"]):
+    odd_records = ["placeholder", "mixed_molecules", "not_sequence"]
+    if doubts := _only(report, [*odd_records, "region_past_end", "region_without_record"]):
         warnings.warn(f"{name}: {'; '.join(doubts.lines())}", stacklevel=3)
 
 # %% ../../nbs/corpus/building.ipynb #7b5a3c24
@@ -123,18 +174,21 @@ _CLEANING = ("keep_case", "keep_gaps", "keep_stop", "unknown", "genetic_code")
 
 # %% ../../nbs/corpus/building.ipynb #50da6355
 def _later_options(options: Reader | Cleaner, first: Collection[str]) -> dict[str, object]:
-    later = (field for field in fields(options) if field.init and field.name not in first)
+    later = (f for f in fields(options) if f.init and f.name not in first)
     return {f.name: value for f in later if (value := getattr(options, f.name)) != f.default}
 
 
-def recipe_of(reader: Reader, cleaner: Cleaner) -> str | None:
+def recipe_of(job: Job) -> str | None:
     "A hash of all that decides the rows, or None if the source cannot tell when it changes."
+    reader, cleaner = job.reader, job.cleaner
     if reader.aligned or reader.keep_hash:  # these follow from the cleaner, which is hashed too
         reader = replace(reader, aligned=False, keep_hash=False)
     if (source := reader.stamp()) is None:
         return None
     cleaning = [getattr(cleaner, name) for name in _CLEANING]
     later = _later_options(reader, _READING) | _later_options(cleaner, ["tokenizer", *_CLEANING])
+    asked = {"cutting": job.cutting and job.cutting.stamp(), "prefix": job.prefix}
+    later |= {name: value for name, value in asked.items() if value is not None}
     recipe = [source, tokenizer_stamp(cleaner.tokenizer), cleaning, *([later] if later else [])]
     return xxhash.xxh3_128_hexdigest(json.dumps(recipe, sort_keys=True, default=str).encode())
 
@@ -183,23 +237,24 @@ def up_to_date(path: Path, recipe: str | None, reader: Reader, cleaner: Cleaner)
     return None if any(affects(store, reader, cleaner) for affects in missed) else store
 
 # %% ../../nbs/corpus/building.ipynb #b3707762
-def on_disk(reader: Reader, cleaner: Cleaner, path: Path, name: str, progress: bool) -> Store:
+def on_disk(job: Job, path: Path, name: str, progress: bool) -> Store:
     "The store in `path`, built first unless it is up to date."
     with locked(path) as may_write:
         check_replaceable(path)
-        origin = Origin(recipe_of(reader, cleaner), len(CORRECTIONS), cleaner.separator)
-        if store := up_to_date(path, origin.recipe, reader, cleaner):
+        origin = job.origin(recipe_of(job), len(CORRECTIONS))
+        if store := up_to_date(path, origin.recipe, job.reader, job.cleaner):
             return store
         if not may_write:
             remedy = "choose another path, or take what is there with Corpus.open"
             message = f"The corpus has to be built, but you may not write there ({remedy})"
             raise PermissionError(errno.EACCES, message, str(path))
         with replacing(path) as work:
-            save_tokenizer(cleaner.tokenizer, work / "tokenizer")
-            totals = Totals(cleaner.roles.size)
-            tables = map(totals.add, shards_of(reader, cleaner, progress))
+            job = job.with_tags(progress)
+            save_tokenizer(job.cleaner.tokenizer, work / "tokenizer")
+            totals = Totals(job.cleaner.roles.size)
+            tables = map(totals.add, shards_of(job, progress))
             shards = write_shards(work, coalesced(tables))
             write_manifest(work, shards, totals.summary(name), origin)
         store = open_store(path)
-        store.tokenizer = cleaner.tokenizer
+        store.tokenizer = job.cleaner.tokenizer
         return store

@@ -74,6 +74,7 @@ class Report:
     counts: dict[str, int] = field(default_factory=dict)  # Records that each rule touched
     examples: dict[str, list[str]] = field(default_factory=dict)  # The first ids for each rule
     unknown_symbols: dict[str, int] = field(default_factory=dict)  # How often each occurred
+    windows: int = 0  # The rows that the records were cut into, if they were
 
     def note(self, rule: str, touched: Array, id_of: Callable[[int], str]) -> None:
         "Count the records that a rule `touched`, and keep the first ids."
@@ -93,13 +94,15 @@ class Report:
                 for rule in self.examples | later.examples
             },
             _added(self.unknown_symbols, later.unknown_symbols),
+            self.windows + later.windows,
         )
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         vars(self).update(vars(report_from(state)))
 
     def _title(self) -> str:
-        return f"{self.records:,} records read, {self.rows:,} kept, {self.tokens:,} tokens"
+        cut = f"cut into {self.windows:,} rows, " if self.windows else ""
+        return f"{self.records:,} records read, {cut}{self.rows:,} kept, {self.tokens:,} tokens"
 
     def __repr__(self) -> str:
         lines = (f"{n:>7}  {rule}; such as {ids}" for n, rule, ids in _lines(self))
@@ -108,7 +111,8 @@ class Report:
     def _repr_html_(self) -> str:
         cells = ("".join(f"<td>{escape(cell)}</td>" for cell in line) for line in _lines(self))
         rows = "".join(f"<tr>{row}</tr>" for row in cells)
-        head = "<thead><tr><th>Records</th><th>Rule</th><th>Examples</th></tr></thead>"
+        unit = "Count" if self.windows else "Records"
+        head = f"<thead><tr><th>{unit}</th><th>Rule</th><th>Examples</th></tr></thead>"
         return f"<p>{self._title()}</p>" + (f"<table>{head}{rows}</table>" if rows else "")
 
 # %% ../../nbs/corpus/report.ipynb #7c7424fb

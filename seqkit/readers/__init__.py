@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, TypeAlias, get_args
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..core.checks import one_of, whole
+from ..core.checks import one_of, printable, whole
 from seqkit.readers.fasta import (
     Context,
     read_fasta,
@@ -55,6 +55,7 @@ from seqkit.readers.tables import (
     read_parquet,
     read_workbook,
     standard_table,
+    with_columns,
 )
 
 if TYPE_CHECKING:
@@ -116,13 +117,15 @@ class _Options:
     limit: int
     aligned: bool
     keep_hash: bool
+    in_pieces: bool
 
     def context(self, name: str, findings: Findings | None = None) -> Context:
         findings = Findings() if findings is None else findings
-        return Context(name, self.limit, self.wanted, self.keep_hash, findings)
+        return Context(name, self.limit, self.wanted, self.keep_hash, findings, self.in_pieces)
 
     def sample(self, file: File) -> str:
-        with closing(file.blocks(self.encoding, self.limit + 2**21, SAMPLE_SIZE)) as blocks:
+        blocks = file.blocks(self.encoding, self.limit + 2**21, SAMPLE_SIZE, self.in_pieces)
+        with closing(blocks):
             return next(blocks, "")[:SAMPLE_SIZE]
 
     def parser(self, file: File) -> tuple[Format, _Parser]:
@@ -141,7 +144,9 @@ class _Options:
         sample = self.sample(file)
         format = format or text_format(sample, self.wanted, file.name, self.keep_hash)
         read = self._text_parser(format, sample, file.name)
-        return format, lambda file, context: read(file.blocks(self.encoding, self.limit), context)
+        wrap = self.in_pieces and format in _FASTAS
+        blocks = partial(File.blocks, encoding=self.encoding, limit=self.limit, wrap=wrap)
+        return format, lambda file, context: read(blocks(file), context)
 
     def _text_parser(
         self, format: Format, sample: str, name: str
@@ -187,10 +192,10 @@ def _file_part(file: File, options: _Options, progress: Callable[[int], object])
     return _Part(file.name, merged_schema(schemas), tables, forms)
 
 
-def _dataset_part(dataset: "Dataset | IterableDataset", options: _Options) -> _Part:
+def _dataset_part(dataset: "Dataset | IterableDataset", name: str, options: _Options) -> _Part:
     tables = (t.replace_schema_metadata() for t in dataset.with_format("arrow").iter(4096))
     first = list(islice(filter(len, tables), 1))  # kept, since a stream may not start again
-    context = options.context("the dataset")
+    context = options.context(name)
     schema = next(_standard(first, context, 0)).schema
     return _Part(context.name, schema, lambda _: chain(first, tables))
 
@@ -267,6 +272,8 @@ class Reader:
     _: KW_ONLY
     aligned: bool = False  # drop A3M's insertions
     keep_hash: bool = False  # a line may start with `#` and be sequence
+    keep_file: bool = False  # add the column `file`
+    for_windows: bool = False  # give long records in pieces, and `file` if there are several
 
     def __post_init__(self) -> None:
         one_of("format", self.format, [None, *get_args(Format)])
@@ -274,8 +281,9 @@ class Reader:
         _check_encoding(self.encoding)
         self.wanted, self.findings, self._skipped = _headings(self.column), Findings(), Findings()
         self.parts = _parts(self.source, self._skipped)
+        switches = self.aligned, self.keep_hash, self.for_windows
         self._options = _Options(
-            self.wanted, self.format, self.encoding, self.sheet, limit, self.aligned, self.keep_hash
+            self.wanted, self.format, self.encoding, self.sheet, limit, *switches
         )
 
     def stamp(self) -> list[object] | None:
@@ -286,6 +294,8 @@ class Reader:
         ]
         options = [self.wanted, self.format, self.encoding, self.sheet, self.max_record_length]
         switches = [name for name in ("aligned", "keep_hash") if getattr(self, name)]
+        if self.keep_file:  # the column spells each path as it was given
+            options.append([part.name for part in self.parts if isinstance(part, File)])
         return [marks, [*options, *switches]] if all(marks) else None
 
     def size(self) -> int | None:
@@ -309,17 +319,23 @@ class Reader:
         "Every table, with the name of its file. Fills `findings`; `progress` hears of the bytes."
         self.findings, options, parts, rows = Findings(), self._options, list[_Part](), 0
         self.findings.update(self._skipped)
-        for item in self.parts:
+        for number, item in enumerate(self.parts):
             if isinstance(item, File):
                 parts += [_file_part(f, options, progress) for f in unpacked(item, self.findings)]
             else:
-                parts.append(_dataset_part(item, options))
+                name = f"dataset {number}" if self.parts[1:] else "the dataset"
+                parts.append(_dataset_part(item, name, options))
         schema = merged_schema([part.schema for part in parts])
+        keep_file = self.keep_file or (self.for_windows and len(parts) > 1)
         for part in parts:
             context = options.context(part.name, self.findings)
             for table in _standard(part.tables(context), context, rows):
                 rows += len(table)
-                yield part.name, conform(with_numbers(table, part.forms), schema, part.name)
+                table = conform(with_numbers(table, part.forms), schema, part.name)
+                if keep_file:
+                    file = pa.scalar(printable(part.name), pa.large_string())
+                    table = with_columns(table, {"file": pa.repeat(file, len(table))})
+                yield part.name, table
 
 # %% ../../nbs/readers/readers.ipynb #d600058f
 def read_sequences(

@@ -36,6 +36,7 @@ class Context:
     wanted: Sequence[str] = ()  # the sequence columns that the user named
     keep_hash: bool = False  # whether `#` is a letter of the vocabulary
     findings: Findings = field(default_factory=Findings)
+    in_pieces: bool = False  # whether a long record may come as several tables
 
 # %% ../../nbs/readers/fasta.ipynb #f26683fa
 _COLUMNS = ["id", "sequence", "description"]
@@ -270,18 +271,51 @@ def _without_insertions(table: pa.Table, findings: Findings) -> pa.Table:
     findings.add("insertions", table["id"].filter(changed).to_pylist())
     return table.set_column(1, "sequence", sequences)
 
+# %% ../../nbs/readers/fasta.ipynb #a617f570
+UNFINISHED = "__seqkit_unfinished"
+
+
+def _pieces(blocks: Iterable[str], context: Context) -> Iterator[tuple[str, bool]]:
+    "Whole records, or a header with a piece of its record, and whether more of that follows."
+    held, length = "", 0  # the text from the last header on; the letters of it that were given
+    for block in chain(blocks, [">"]):  # this header ends the last record
+        starts = [found.start() for found in _HEADER_LINE.finditer(block)] if ">" in block else []
+        if length or not starts:
+            header, _, letters = (held + block[: starts[0] if starts else None]).partition("\n")
+            length += len(letters) - letters.count("\n")
+            if length > context.limit:
+                raise too_long(f"{context.name}: the record {header[:60]!r}", context.limit)
+            if length:
+                yield f"{header}\n{letters}", not starts
+            held = f"{header}\n"
+            if starts:
+                yield block[starts[0] : starts[-1]], False
+        else:
+            yield held + block[: starts[-1]], False
+        if starts:
+            held, length = block[starts[-1] :], 0
+
+
+def _marked(table: pa.Table, unfinished: bool, context: Context) -> pa.Table:
+    flags = pa.repeat(unfinished, len(table))
+    return table.append_column(UNFINISHED, flags) if context.in_pieces else table
+
 # %% ../../nbs/readers/fasta.ipynb #26729c98
 def read_fasta(blocks: Iterable[str], context: Context, align: bool = False) -> Iterator[pa.Table]:
     "Tables of `id`, `sequence` and `description`. `align` drops A3M's insertions."
     chains, blocks = _before_first_record(blocks, context)
     marks = _Marks(context.findings)
-    for text in filter(None, _whole_records(blocks, context.name, context.limit)):
+    whole = ((text, False) for text in _whole_records(blocks, context.name, context.limit))
+    for text, unfinished in _pieces(blocks, context) if context.in_pieces else whole:
+        if not text:
+            continue
         table, suspects = _records(text, context)
         _check_line_breaks(table.take(suspects), context.name)
         table = marks.without_marked(table)
         if len(chains) > 1:
             table = _split_chains(table, chains, context.name)
-        yield _without_insertions(table, context.findings) if align else table
+        table = _without_insertions(table, context.findings) if align else table
+        yield _marked(table, unfinished, context)
 
 # %% ../../nbs/readers/fasta.ipynb #245e7ade
 class _Lines(io.TextIOBase):
@@ -387,15 +421,27 @@ def read_with_biopython(
         yield text_table(rows, _COLUMNS)
 
 
+def _twobit_pieces(records: Iterable["SeqRecord"], context: Context) -> Iterator[pa.Table]:
+    for record in records:
+        if len(record) > context.limit:
+            raise too_long(f"{context.name}: the record {record.id!r}", context.limit)
+        for at in range(0, max(len(record), 1), 2**21):  # Biopython reads only this slice
+            row = [str(record.id), str((record.seq or "")[at : at + 2**21]), ""]
+            yield _marked(text_table([row], _COLUMNS), at + 2**21 < len(record), context)
+
+
 def read_twobit(file: File, context: Context) -> Iterator[pa.Table]:
     "Tables of `id`, `sequence` and `description` from a 2bit genome."
     from Bio import SeqIO
 
     with file.seekable((b"\x43\x27\x41\x1a", b"\x1a\x41\x27\x43"), local=True) as stream:
         try:
-            for rows in in_batches(_row(r, context) for r in SeqIO.parse(stream, "twobit")):
-                file.progress(sum(map(len, chain(*rows))) // 4)
-                yield text_table(rows, _COLUMNS)
+            records = SeqIO.parse(stream, "twobit")
+            batches = in_batches(_row(record, context) for record in records)
+            whole = (text_table(rows, _COLUMNS) for rows in batches)
+            for table in _twobit_pieces(records, context) if context.in_pieces else whole:
+                file.progress(table["sequence"].nbytes // 4)
+                yield table
         except FileError:
             raise
         except (ValueError, RuntimeError) as error:

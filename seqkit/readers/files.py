@@ -41,6 +41,12 @@ FINDINGS = {
     "placeholder": "sequences that may mean 'missing', such as nan",
     "skipped_sheet": "sheets skipped",
     "skipped_file": "files skipped",
+    "assembly_gap": "bases in assembly gaps left out",
+    "outside_regions": "bases outside the regions left out",
+    "between_windows": "bases between windows left out",
+    "empty_region": "regions without a base left out",
+    "region_past_end": "regions that run past their record's end",
+    "region_without_record": "regions on records that the source lacks",
 }
 
 
@@ -100,11 +106,16 @@ def _check_text(block: str, name: str, line: int, encoding: str) -> None:
         )
 
 
-def _text_blocks(text: io.TextIOWrapper, name: str, limit: int, size: int) -> Iterator[str]:
+def _text_blocks(
+    text: io.TextIOWrapper, name: str, limit: int, size: int, wrap: bool
+) -> Iterator[str]:
     line = 1
     while block := text.read(size):
         is_binary = "\0" in block and "\0\0" in block  # and may have no line end to wait for
-        rest = "" if is_binary else text.readline(limit + size)
+        if wrap:  # a sequence line may be broken anywhere, and a header or comment may not
+            block += "" if block.endswith("\n") else text.readline(min(size, 2**12))
+            is_whole = not re.match(r"\s*[>;#!]", block[block.rfind("\n") + 1 :])
+        rest = "" if is_binary or (wrap and is_whole) else text.readline(limit + size)
         block += rest
         if "\0" in block:  # MMseqs2 ends each alignment with one
             block = re.sub(r"(?m)^\0(?=>|$)|\0\Z", "", block)
@@ -195,12 +206,14 @@ class File:
             copy.seek(0)
             yield copy
 
-    def blocks(self, encoding: str, limit: int, size: int = 2**21) -> Generator[str, None, None]:
-        "The text in blocks of whole lines, each ending in a line feed, without byte-order marks."
+    def blocks(
+        self, encoding: str, limit: int, size: int = 2**21, wrap: bool = False
+    ) -> Generator[str, None, None]:
+        "The text in blocks of whole lines, without byte-order marks. `wrap` breaks long lines."
         with self.open() as stream:
             text = io.TextIOWrapper(stream, encoding, "surrogateescape")
             try:
-                yield from _text_blocks(text, self.name, limit, size)
+                yield from _text_blocks(text, self.name, limit, size, wrap)
             except UnicodeError as error:
                 raise FileError(f"{self.name} is not {encoding} text: check encoding=") from error
 

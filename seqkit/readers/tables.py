@@ -310,6 +310,18 @@ def merged_schema(schemas: Sequence[pa.Schema]) -> pa.Schema:
     return pa.schema(fields)
 
 
+def with_columns(table: pa.Table, columns: Mapping[str, pa.Array | pa.ChunkedArray]) -> pa.Table:
+    "`table` with `columns` after `id` and `sequence`. Its own of those names become `source_...`."
+    names = table.column_names
+    for name in columns.keys() & names:
+        free = f"source_{name}"
+        while free in names:
+            free = f"source_{free}"
+        names[names.index(name)] = free
+    arrays = [*table.columns[:2], *columns.values(), *table.columns[2:]]
+    return pa.table(arrays, [*names[:2], *columns, *names[2:]])
+
+
 def conform(table: pa.Table, schema: pa.Schema, name: str) -> pa.Table:
     "`table` with the columns and types of `schema`."
     if table.schema == schema:
