@@ -45,7 +45,7 @@ def evaluating(
             module.training = training
 
 # %% ../../nbs/models/inputs.ipynb #d9d61fd9
-def _position_limit(model: nn.Module) -> int | None:
+def position_limit(model: nn.Module) -> int | None:
     "The most tokens that the model's table of positions holds; None if it has no table."
     limits = [
         # ESM and RoBERTa number their positions from just after the padding id.
@@ -73,7 +73,7 @@ def check_model(
         raise ValueError(f"the model has {size} tokens, and the corpus {roles.size}: {remedy}")
     if (mask := getattr(config, "mask_token_id", None)) not in (None, roles.mask):
         raise ValueError(f"the model's mask id is {mask}, and the corpus's {roles.mask}: {remedy}")
-    limit = _position_limit(model)
+    limit = position_limit(model)
     if limit is not None and max_length > limit:  # only then is a pass over the rows needed
         width = min(max_length, max(corpus.lengths.max(initial=0) for corpus in corpora))
         if width > limit:
