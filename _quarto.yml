@@ -29,6 +29,7 @@ website:
           - tutorials/codon_model.ipynb
           - tutorials/paired_chains.ipynb
           - tutorials/promoters.ipynb
+          - tutorials/variants.ipynb
           - tutorials/audit.ipynb
           - tutorials/many_gpus.ipynb
       - section: Components
@@ -106,7 +107,16 @@ website:
               - models/checkpoints.ipynb
               - models/epochs.ipynb
               - models/trainer.ipynb
+              - models/variants.ipynb
+              - models/mutations.ipynb
+              - models/likelihood.ipynb
+              - models/embeddings.ipynb
+              - models/sizing.ipynb
+              - models/sharing.ipynb
+              - models/results.ipynb
+              - models/sheets.ipynb
               - models/cli.ipynb
+              - models/commands.ipynb
               - models/train.ipynb
       - section: "compat: other projects' names"
         contents:

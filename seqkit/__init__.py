@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['CodonTokenizer', 'Corpus', 'FM4BioTokenizer', 'MLMCollator', 'MLMLoader', 'MaskStats', 'Masking', 'Mixture',
-           'NucleotideTokenizer', 'ProteinTokenizer', 'Schedule', 'check_packing', 'enable_packing', 'mask_stats',
-           'packed_inputs', 'pseudo_perplexity', 'random_crop', 'read_sequences', 'sample_path', 'show_batch',
-           'train_mlm']
+           'NucleotideTokenizer', 'ProteinTokenizer', 'Schedule', 'check_packing', 'embed', 'enable_packing',
+           'mask_stats', 'packed_inputs', 'pseudo_perplexity', 'random_crop', 'read_sequences', 'sample_path',
+           'score_variants', 'show_batch', 'train_mlm']
 
 # %% ../nbs/api.ipynb #e9b6cc14
 import sys
@@ -31,6 +31,7 @@ _all_ = [
     "ProteinTokenizer",
     "Schedule",
     "check_packing",
+    "embed",
     "enable_packing",
     "mask_stats",
     "packed_inputs",
@@ -38,6 +39,7 @@ _all_ = [
     "random_crop",
     "read_sequences",
     "sample_path",
+    "score_variants",
     "show_batch",
     "train_mlm",
 ]
@@ -56,6 +58,7 @@ _HOMES = {
     "Schedule": "examples.masking",
     "Trainer": "models.trainer",
     "check_packing": "models.packing",
+    "embed": "models.embeddings",
     "enable_packing": "models.packing",
     "mask_stats": "audit.stats",
     "packed_inputs": "models.packing",
@@ -63,6 +66,7 @@ _HOMES = {
     "random_crop": "examples.crop",
     "read_sequences": "readers",
     "sample_path": "readers.files",
+    "score_variants": "models.variants",
     "show_batch": "audit.display",
     "train_mlm": "models.train",
 }
@@ -112,10 +116,12 @@ if TYPE_CHECKING:
     from seqkit.corpus import Corpus
     from seqkit.examples.crop import random_crop
     from seqkit.examples.masking import Masking, Schedule
+    from seqkit.models.embeddings import embed
     from seqkit.models.packing import check_packing, enable_packing, packed_inputs
     from seqkit.models.perplexity import pseudo_perplexity
     from seqkit.models.train import train_mlm
     from seqkit.models.trainer import Trainer as Trainer
+    from seqkit.models.variants import score_variants
     from seqkit.readers import read_sequences
     from seqkit.readers.files import sample_path
     from seqkit.tokenizers.codon import CodonTokenizer

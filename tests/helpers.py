@@ -60,3 +60,11 @@ def torchrun(ranks=2):
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     options = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={port}"]
     return ["-m", "torch.distributed.run", *options]
+
+
+def sharp(model):
+    "The model with larger random weights, so that what it gives depends on the context."
+    torch.manual_seed(0)
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.4)
+    return model

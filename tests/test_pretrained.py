@@ -5,6 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from scipy.stats import spearmanr
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 import seqkit as sk
@@ -66,3 +67,19 @@ def test_real_proteins_score_better_than_shuffled_ones(esm2):
         for rows in (texts, shuffled)
     )
     assert real.overall < 0.9 * fake.overall and (real.per_sequence < fake.per_sequence).sum() >= 10
+
+
+def test_the_tem1_scan_has_the_published_spearman(esm2):
+    "ProteinGym gives 0.399 for ESM-2 8M."
+    (wild_type,) = sk.read_sequences(sk.sample_path("tem1"))["sequence"]
+    scan = np.loadtxt(sk.sample_path("tem1_scan"), str, delimiter=",", skiprows=1)
+    tokenizer = AutoTokenizer.from_pretrained(NAME)
+    scores = sk.score_variants(esm2, tokenizer, wild_type, scan[:, 0])
+    assert round(spearmanr(scores, scan[:, 1].astype(float)).statistic, 3) == 0.399
+
+
+def test_embeddings_match_lone_passes(esm2, proteins):
+    corpus = proteins.select(proteins.lengths < 100).select(slice(8))
+    with torch.no_grad():
+        alone = [esm2.esm(torch.tensor([row["input_ids"]]))[0][0] for row in corpus]
+    assert np.abs(sk.embed(esm2, corpus, pool=None) - torch.cat(alone).numpy()).max() < 1e-4

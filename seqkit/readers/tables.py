@@ -124,7 +124,8 @@ def _cell_text(cell: object) -> str:
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
 
-def _sheets(file: File, sheet: str | None) -> dict[str, list[list[str]]]:
+def sheets_of(file: File, sheet: str | None) -> dict[str, list[list[str]]]:
+    "The cells of each sheet of a workbook, or of the one named, as text."
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -146,7 +147,7 @@ def _sheets(file: File, sheet: str | None) -> dict[str, list[list[str]]]:
 
 def read_workbook(file: File, context: Context, sheet: str | None) -> Iterator[pa.Table]:
     "Tables of text from the sheet that has sequences."
-    grids, found, errors = _sheets(file, sheet), [], []
+    grids, found, errors = sheets_of(file, sheet), [], []
     for title, grid in grids.items():
         trial = replace(context, name=f"{file.name}, sheet {title!r}", findings=Findings())
         try:
