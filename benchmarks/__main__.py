@@ -12,7 +12,7 @@ import torch
 from datasets import Dataset
 
 import seqkit as sk
-from benchmarks import batches, storage, tokenizing, training
+from benchmarks import batches, genome, storage, tokenizing, training
 from benchmarks.common import RESULTS, Result
 
 
@@ -26,6 +26,7 @@ SECTIONS: dict[str, Callable[[Dataset], Iterable[Result]]] = {
     "schemes": lambda proteins: batches.scheme_results(texts(proteins)),
     "tokenizers": lambda proteins: tokenizing.tokenizer_results(texts(proteins)),
     "storage": storage.storage_results,
+    "genome": lambda _: genome.genome_results(),
     "training": lambda proteins: training.training_results(texts(proteins), torch.device("cpu")),
 }
 

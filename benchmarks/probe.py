@@ -1,6 +1,7 @@
 "Measurements that need a process of their own, for its memory. Linux only."
 
 import json
+import os
 import re
 import sys
 import time
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import seqkit as sk
 from seqkit.batches.loader import stream_of
+from seqkit.tokenizers.saving import load_tokenizer
 
 
 def memory(field: str) -> float:
@@ -22,6 +24,16 @@ def build(source: str, path: str) -> dict[str, float]:
     start = time.perf_counter()
     sk.Corpus.build(source, tokenizer, path=path, progress=False)
     return {"seconds": time.perf_counter() - start, "MB": memory("VmHWM")}
+
+
+def windows(source: str, path: str, saved_tokenizer: str, window: str) -> dict[str, float]:
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # one core, as all the other figures
+    tokenizer, toy = load_tokenizer(saved_tokenizer), Path(source).with_name("toy.fa")
+    toy.write_text(">toy\nACGT\n")
+    sk.Corpus.build(toy, tokenizer, window=int(window))  # loads the kernels
+    before, start = memory("VmHWM"), time.perf_counter()
+    sk.Corpus.build(source, tokenizer, path=path, window=int(window), progress=False)
+    return {"seconds": time.perf_counter() - start, "MB": memory("VmHWM"), "before": before}
 
 
 def first_batch(path: str) -> dict[str, float]:
@@ -47,4 +59,10 @@ def first_batch(path: str) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    print(json.dumps({"build": build, "first_batch": first_batch}[sys.argv[1]](*sys.argv[2:])))
+    print(
+        json.dumps(
+            {"build": build, "windows": windows, "first_batch": first_batch}[sys.argv[1]](
+                *sys.argv[2:]
+            )
+        )
+    )

@@ -57,7 +57,7 @@ def _cleaner_for(tokenizer: Tokenizer, options: Mapping[str, Any]) -> Cleaner:
     return Cleaner(tokenizer, **options)
 
 
-def _reader_for(cleaner: Cleaner, *options: Any, **switches: bool) -> Reader:
+def _reader_for(cleaner: Cleaner, *options: Any, **switches: Any) -> Reader:
     aligned = cleaner.keep_gaps and not cleaner.keep_case  # A3M's insertions are its lower case
     reader = Reader(*options, aligned=aligned, keep_hash="#" in cleaner.roles.needs, **switches)
     if reader.wanted[1:]:

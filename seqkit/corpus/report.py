@@ -27,7 +27,7 @@ RULES = {
     "colon": "':' read as a break between chains",
     "empty": "empty, left out",
     "unknown": "unknown symbols",
-    "partial_codon": "partial codon dropped",
+    "partial_codon": "partial codon or k-mer dropped",
     "internal_stop": "internal stop codon",
     "start_codon": "start codon other than ATG",
 }

@@ -9,7 +9,7 @@ __all__ = ['PIECE', 'SHARED', 'stitched', 'Encoded', 'Encoder']
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,6 +45,7 @@ def stitched(tokenizer: Tokenizer, text: str) -> Array | None:
 
 # %% ../../nbs/tokenizers/encoder.ipynb #1803c7ba
 _LONGEST_CALL = 2**20
+_ONLY_IDS: dict[str, Any] = {"return_attention_mask": False, "return_token_type_ids": False}
 
 
 def _groups(texts: Rows) -> Iterator[list[str]]:
@@ -70,10 +71,10 @@ def _call(tokenizer: Tokenizer, roles: Roles, texts: Rows, name: Callable[[int],
         elif len(group[0]) > _LONGEST_CALL:
             raise ValueError(
                 f"{name(len(rows))} has {len(group[0]):,} letters, and this tokenizer could take "
-                f"gigabytes for them: cut it into pieces of at most {_LONGEST_CALL:,}"
+                f"gigabytes for them: cut it into pieces of at most {_LONGEST_CALL:,}, with window="
             )
         else:
-            encoded = tokenizer(group, truncation=False, verbose=False)
+            encoded = tokenizer(group, truncation=False, verbose=False, **_ONLY_IDS)
             rows += [np.array(row, dtype) for row in encoded["input_ids"]]
     return Rows.from_lists(rows, dtype)
 
