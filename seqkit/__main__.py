@@ -175,12 +175,21 @@ def _read(
     return sk.Corpus.build(files, tokenizer, path=path, **_pick(given, _READING))
 
 
+def _has_vocabulary(corpus: "sk.Corpus", name: str) -> bool:
+    "Whether the ids are those of the tokenizer `name`, but for tags that --prefix added."
+    from seqkit.corpus import view_of
+
+    roles, vocabulary = view_of(corpus).roles, _tokenizer(name).get_vocab()
+    new = {i for i in range(len(vocabulary), roles.size) if roles.prefix and roles.tags[i]}
+    return vocabulary == {t: i for t, i in corpus.tokenizer.get_vocab().items() if i not in new}
+
+
 def _open(folder: str, given: _Given) -> "sk.Corpus":
     "A stored corpus, unless a flag asks for what it is not."
     corpus, name = sk.Corpus.open(folder), _tokenizer_name(given)
     if _pick(given, _READING):
         raise ValueError(f"{folder} is already tokenized: give reading options to build")
-    if name and _tokenizer(name).get_vocab() != corpus.tokenizer.get_vocab():
+    if name and not _has_vocabulary(corpus, name):
         raise ValueError(
             f"{folder} is already tokenized, with another vocabulary than {name}'s: "
             f"build it again with --tokenizer {name}"
@@ -244,14 +253,17 @@ def _new_model(path: Path, corpus: "sk.Corpus", seed: int) -> "PreTrainedModel":
 
 def _model(given: _Given, corpus: "sk.Corpus") -> "PreTrainedModel":
     "The model that --model names."
-    from transformers import AutoModelForMaskedLM
+    from transformers import AutoModelForMaskedLM, set_seed
 
     name = given["model"]  # without --tokenizer, the corpus already has this model's vocabulary
     if path := _config_file(name):
         return _new_model(path, corpus, given.get("seed", 0))
-    if "tokenizer" in given and _tokenizer(name).get_vocab() != corpus.tokenizer.get_vocab():
+    if "tokenizer" in given and not _has_vocabulary(corpus, name):
         raise ValueError(f"{name} has another vocabulary: leave --tokenizer out")
     model: PreTrainedModel = AutoModelForMaskedLM.from_pretrained(name, dtype="float32")
+    if len(corpus.tokenizer) > model.config.vocab_size:  # --prefix added tags
+        set_seed(given.get("seed", 0))
+        model.resize_token_embeddings(len(corpus.tokenizer), mean_resizing=False)
     return model
 
 

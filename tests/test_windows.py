@@ -10,9 +10,10 @@ import pytest
 from Bio.Seq import reverse_complement
 from datasets import Dataset
 from tokenizers import Tokenizer, models
-from transformers import PreTrainedTokenizerFast
+from transformers import EsmConfig, EsmForMaskedLM, PreTrainedTokenizerFast
 
 import seqkit as sk
+from seqkit.__main__ import _main
 from seqkit.corpus import view_of, windows
 from seqkit.readers.files import File
 
@@ -241,6 +242,9 @@ def test_a_store_is_rebuilt_when_an_option_changes(tmp_path):
         sk.ProteinTokenizer.esm2,
         sk.FM4BioTokenizer,
         sk.CodonTokenizer,
+        sk.NucleotideTokenizer,
+        sk.NucleotideTokenizer.nucleotide_transformer,
+        sk.NucleotideTokenizer.dnabert,
         lambda: BPE,
     ],
 )
@@ -297,3 +301,21 @@ def test_bad_tags(values, message):
     table = Dataset.from_dict({"sequence": ["MKV", "MKW"], "species": values})
     with pytest.raises(ValueError, match=message):
         sk.Corpus.build(table, sk.ProteinTokenizer.esm2(), prefix="species")
+
+
+def test_the_command_line_makes_room_for_tags(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tokenizer, rng = sk.NucleotideTokenizer(), random.Random(0)
+    genome = {name: "".join(rng.choices("ACGT", k=800)) for name in ("a", "b")}
+    fasta(tmp_path / "g.fa", genome)
+    bed(tmp_path / "r.bed", [(name, 0, 600, "-") for name in genome])
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
+    ids = {"pad_token_id": tokenizer.pad_token_id, "mask_token_id": tokenizer.mask_token_id}
+    config = EsmConfig(vocab_size=len(tokenizer), num_hidden_layers=1, **sizes, **ids)
+    EsmForMaskedLM(config).save_pretrained("model")
+    tokenizer.save_pretrained("model")
+    flags = "--window 20 --stride 30 --regions r.bed --both-strands --prefix record --keep-file"
+    assert _main(f"build g.fa --out store --tokenizer model {flags}".split()) == 0
+    assert places(sk.Corpus.open("store"))[1:3] == [("a", 580, 600, "+"), ("a", 550, 570, "-")]
+    assert _main(["train", "store", "--model", "model", "--out", "run", "--steps", "1"]) == 0
+    assert EsmForMaskedLM.from_pretrained("run").config.vocab_size == len(tokenizer) + 2
