@@ -100,6 +100,7 @@ website:
           - section: "models: batches to results"
             contents:
               - models/inputs.ipynb
+              - models/resizing.ipynb
               - models/packing.ipynb
               - models/attention.ipynb
               - models/perplexity.ipynb

@@ -255,15 +255,16 @@ def _model(given: _Given, corpus: "sk.Corpus") -> "PreTrainedModel":
     "The model that --model names."
     from transformers import AutoModelForMaskedLM, set_seed
 
+    from seqkit.models.resizing import make_room
+
     name = given["model"]  # without --tokenizer, the corpus already has this model's vocabulary
     if path := _config_file(name):
         return _new_model(path, corpus, given.get("seed", 0))
     if "tokenizer" in given and not _has_vocabulary(corpus, name):
         raise ValueError(f"{name} has another vocabulary: leave --tokenizer out")
     model: PreTrainedModel = AutoModelForMaskedLM.from_pretrained(name, dtype="float32")
-    if len(corpus.tokenizer) > model.config.vocab_size:  # --prefix added tags
-        set_seed(given.get("seed", 0))
-        model.resize_token_embeddings(len(corpus.tokenizer), mean_resizing=False)
+    set_seed(given.get("seed", 0))
+    make_room(model, corpus.tokenizer)  # for the tags of --prefix
     return model
 
 

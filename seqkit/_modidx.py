@@ -1093,6 +1093,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                        'seqkit/models/perplexity.py'),
                                           'seqkit.models.perplexity.pseudo_perplexity': ( 'models/perplexity.html#pseudo_perplexity',
                                                                                           'seqkit/models/perplexity.py')},
+            'seqkit.models.resizing': {'seqkit.models.resizing.make_room': ('models/resizing.html#make_room', 'seqkit/models/resizing.py')},
             'seqkit.models.results': { 'seqkit.models.results.Style': ('models/results.html#style', 'seqkit/models/results.py'),
                                        'seqkit.models.results.as_text': ('models/results.html#as_text', 'seqkit/models/results.py'),
                                        'seqkit.models.results.whole_file': ('models/results.html#whole_file', 'seqkit/models/results.py'),
