@@ -12,7 +12,7 @@ import torch
 from datasets import Dataset
 
 import seqkit as sk
-from benchmarks import batches, genome, storage, tokenizing, training
+from benchmarks import batches, genome, scoring, storage, tokenizing, training
 from benchmarks.common import RESULTS, Result
 
 
@@ -27,6 +27,7 @@ SECTIONS: dict[str, Callable[[Dataset], Iterable[Result]]] = {
     "tokenizers": lambda proteins: tokenizing.tokenizer_results(texts(proteins)),
     "storage": storage.storage_results,
     "genome": lambda _: genome.genome_results(),
+    "scoring": lambda proteins: scoring.scoring_results(texts(proteins)),
     "training": lambda proteins: training.training_results(texts(proteins), torch.device("cpu")),
 }
 
