@@ -130,3 +130,15 @@ def test_a_killed_write_leaves_the_old_file(model, corpus, tmp_path):
 def test_ranks_share_the_work_and_each_gets_all(tmp_path):
     printed = python(*torchrun(2), ROOT / "tests/scoring_ranks.py", "ranks", tmp_path)
     assert printed.count("all agree") == 2
+
+
+@pytest.mark.parametrize("preset", ["nucleotide_transformer", "dnabert"])
+def test_kmers_with_one_end_token_or_two(preset):
+    tokenizer = getattr(sk.NucleotideTokenizer, preset)()
+    model, texts = sharp(tiny_esm(tokenizer)), ["ACGTACGGATCCTAAAGCTTGC", "ACGTACG"]
+    corpus = sk.Corpus.from_sequences(texts, tokenizer)
+    with torch.no_grad():
+        rows = [model.esm.eval()(torch.tensor([row["input_ids"]]))[0][0] for row in corpus]
+    inner = slice(1, -1 if preset == "dnabert" else None)
+    close(sk.embed(model, corpus), [row[inner].mean(0).numpy() for row in rows])
+    assert len(sk.embed(model, corpus, pool=None, max_length=5)) == corpus.lengths.sum()

@@ -230,3 +230,19 @@ def test_bases_and_kmers():
     words.backend_tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     with pytest.raises(ValueError, match="overlapping"):
         sk.score_variants(tiny_esm(words), words, "AC CG GT TA AA", ["G3C"])
+
+
+def test_the_nucleotide_tokenizers(quiet):
+    text = "ACGTACGGATCCTNAAGCTTGC"
+    for tokenizer, expected in [
+        (sk.NucleotideTokenizer(), [(8, "A"), (13, "C"), (16, "T")]),
+        (sk.NucleotideTokenizer.nucleotide_transformer(), [(2, "GAATCC"), (3, "C"), (5, "ATGCTT")]),
+    ]:
+        model = sharp(tiny_esm(tokenizer))
+        expected = [ratio(model, tokenizer, text, *one) for one in expected]
+        close(sk.score_variants(model, tokenizer, text, ["G8A", "U13C", "A16T"]), expected)
+        with pytest.raises(ValueError, match="'N', which the model does not predict"):
+            sk.score_variants(model, tokenizer, text, ["N14A"])
+    dnabert = sk.NucleotideTokenizer.dnabert(3)
+    with pytest.raises(ValueError, match="overlapping"):
+        sk.score_variants(tiny_esm(dnabert), dnabert, text, ["G8A"])
