@@ -14,9 +14,11 @@ test: lint notebooks
 	$(BIN)/pytest -q -n 2
 
 # The folder comes before .venv's own packages, so torch and the compiled kernels are shared.
+# The newer huggingface_hub in .venv announces a pytest plugin that the older one lacks.
 test-oldest: .venv/oldest/.done  ## The tests that depend on transformers, under the oldest supported
 	$(OLDEST) $(BIN)/python -c 'import transformers as t; assert t.__version__.startswith("4.57.")'
-	$(OLDEST) $(BIN)/pytest -q -n 2 $(patsubst %,tests/test_%.py,tokenizers vocabularies reference packing trainer)
+	$(OLDEST) $(BIN)/pytest -q -n 2 -p no:huggingface_hub \
+	  $(patsubst %,tests/test_%.py,tokenizers nucleotides vocabularies reference packing trainer)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -44,7 +44,7 @@ def flags():
 
 
 if __name__ == "__main__":
-    public = [getattr(sk, name) for name in sk.__all__]
+    public = [getattr(sk, name) for name in dir(sk) if name[0] != "_"]
     names = {f"{value.__module__}:{value.__name__}": value for value in public}
     names |= {f"seqkit:{value.__name__}": value for value in public}
     results = {"seqkit.train": ["Training"], "seqkit.perplexity": ["Perplexity"]}
