@@ -12,7 +12,7 @@ import torch
 from datasets import Dataset
 
 import seqkit as sk
-from benchmarks import batches, genome, scoring, storage, tokenizing, training
+from benchmarks import batches, genome, ranks, scoring, startup, storage, tokenizing, training
 from benchmarks.common import RESULTS, Result
 
 
@@ -23,11 +23,14 @@ def texts(proteins: Dataset) -> list[str]:
 # A section that draws a chart saves it beside its results, as NAME.png.
 SECTIONS: dict[str, Callable[[Dataset], Iterable[Result]]] = {
     "batches": lambda proteins: batches.speed_results(texts(proteins)),
+    "profile": lambda proteins: batches.profile_results(texts(proteins)),
     "schemes": lambda proteins: batches.scheme_results(texts(proteins)),
     "tokenizers": lambda proteins: tokenizing.tokenizer_results(texts(proteins)),
     "storage": storage.storage_results,
     "genome": lambda _: genome.genome_results(),
     "scoring": lambda proteins: scoring.scoring_results(texts(proteins)),
+    "ranks": lambda proteins: ranks.rank_results(texts(proteins)),
+    "startup": lambda proteins: startup.startup_results(),
     "training": lambda proteins: training.training_results(texts(proteins), torch.device("cpu")),
 }
 

@@ -13,13 +13,14 @@ from transformers import DataCollatorForLanguageModeling
 
 import seqkit as sk
 from benchmarks.common import RESULTS, Batch, Result, drain, peer_tokenizers, seconds, stock_collate
+from seqkit.batches.loader import stream_of
 
 ROWS, LENGTH = 64, 1024
 PADDED, FLOOR = "MLMLoader, padded", "floor: fill three int64 arrays"
 TUNED, RUST = "tuned PyTorch, from tensors", "transformers, Rust tokenizer"
 
 
-def epoch(corpus: sk.Corpus, **options: Any) -> Callable[[], None]:
+def epoch(corpus: sk.Corpus | sk.Mixture, **options: Any) -> Callable[[], None]:
     "A job that runs one whole epoch, planning included."
     return partial(drain, sk.MLMLoader(corpus, max_length=LENGTH, **options))
 
@@ -32,12 +33,18 @@ def each(function: Callable[[Any], Any], batches: list[Any]) -> Callable[[], Non
     return lambda: drain(map(function, batches))
 
 
+def fill(shape: tuple[int, ...]) -> list[Any]:
+    return [np.full(shape, 1, np.int64) for _ in range(3)]
+
+
 def speeds(texts: list[str]) -> dict[str, float]:
     "Millions of real tokens a second. The slow peers see the first 1,280 proteins."
     tokenizer, (slow, rust) = sk.ProteinTokenizer.esm2(), peer_tokenizers()
     corpus, few = sk.Corpus.from_sequences(texts, tokenizer), in_batches(texts[:1280])
     tensors = [torch.tensor(ids[:LENGTH]) for ids in corpus.column("input_ids")]
     shapes = [batch["input_ids"].shape for batch in sk.MLMLoader(corpus, batch_size=ROWS)]
+    thirds = [corpus.select(slice(first, None, 3)) for first in range(3)]
+    mixture = sk.Mixture(thirds, [len(part) for part in thirds], by="rows")  # the same tokens
     masker = DataCollatorForLanguageModeling(rust)
 
     def tuned(rows: list[torch.Tensor]) -> Batch:
@@ -53,12 +60,13 @@ def speeds(texts: list[str]) -> dict[str, float]:
         return dict(batch)
 
     whole = {
-        FLOOR: each(lambda shape: [np.full(shape, 1, np.int64) for _ in range(3)], shapes),
+        FLOOR: each(fill, shapes),
         PADDED: epoch(corpus, batch_size=ROWS),
         "MLMLoader, max_tokens=65536": epoch(corpus, max_tokens=ROWS * LENGTH),
         "MLMLoader, max_tokens=65536, packed": epoch(corpus, max_tokens=ROWS * LENGTH, pack=True),
         "MLMLoader, max_tokens=8192": epoch(corpus, max_tokens=8192),
         "MLMLoader, max_tokens=8192, packed": epoch(corpus, max_tokens=8192, pack=True),
+        "MLMLoader, padded, a mixture of three": epoch(mixture, batch_size=ROWS),
         "MLMCollator, from strings": each(sk.MLMCollator(tokenizer, seed=0), in_batches(texts)),
         TUNED: each(tuned, in_batches(tensors)),
     }
@@ -97,6 +105,34 @@ def speed_results(texts: list[str]) -> Iterator[Result]:
             times = value / speed["Rust tokenizer and torch_mask_tokens"]
             compared = f"{times:.0f} x Rust and torch_mask_tokens"
         yield Result(name, f"{value:,.3g} M tokens/s", compared)
+
+
+def profile_results(texts: list[str]) -> Iterator[Result]:
+    "Where the time of one batch goes."
+    corpus = sk.Corpus.from_sequences(texts, sk.ProteinTokenizer.esm2())
+    for name, layout in {
+        "padded": {"batch_size": ROWS},
+        "max_tokens=8192": {"max_tokens": 8192},
+        "max_tokens=8192, packed": {"max_tokens": 8192, "pack": True},
+    }.items():
+        loader = sk.MLMLoader(corpus, fixed_masks=True, **layout)
+        stream, shapes = stream_of(loader), [batch["input_ids"].shape for batch in loader]
+        plans = list(stream.plans(0))
+        jobs = {
+            "all": partial(drain, loader),
+            "writing": each(stream.write, plans),
+            "calls": each(stream.write, [plan[:0] for plan in plans]),
+            "floor": each(fill, shapes),
+        }
+        micro = {job: 1e6 * taken / len(plans) for job, taken in seconds(jobs, 21).items()}
+        parts = {
+            "filling": micro["floor"],
+            "gathering and masking": micro["writing"] - micro["calls"] - micro["floor"],
+            "calling the kernel and making tensors": micro["calls"],
+            "planning and the loop": micro["all"] - micro["writing"],
+        }
+        shares = "; ".join(f"{part} {taken / micro['all']:.0%}" for part, taken in parts.items())
+        yield Result(name, f"{micro['all']:.0f} µs a batch", shares)
 
 
 def scheme_results(texts: list[str]) -> Iterator[Result]:

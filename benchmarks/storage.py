@@ -8,7 +8,6 @@ import tempfile
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
 from unittest.mock import patch
 
 from Bio.SeqIO.FastaIO import SimpleFastaParser
@@ -94,26 +93,9 @@ def scale_results(table: Dataset, folder: Path) -> Iterator[Result]:
     share = times["memory"] / times["stored"]
     name = f"MLMLoader, 1 M rows in {len(list(folder.glob('1M/*.arrow')))} shards, warm"
     yield Result(name, f"{speed / 1e6:.0f} M tokens/s", f"{share:.0%} of in memory")
-    sk.Corpus.build([source] * 10, tokenizer, path=folder / "10M", progress=False)
-    small, large = (probe("first_batch", folder / name) for name in ("1M", "10M"))
-    measured = f"{small['seconds']:.2f} s, {large['seconds']:.2f} s"
-    growth = large["MB"] - small["MB"]
-    yield Result("Open to first batch, 1 M and 10 M rows", measured)
-    yield Result(
-        "A rank's private memory, the same",
-        f"{small['MB']:.0f} MB, {large['MB']:.0f} MB",
-        f"{growth:+.0f} MB",
-    )
-
-
-def import_result() -> Result:
-    code = "import time; t = time.perf_counter(); import seqkit; print(time.perf_counter() - t)"
-    taken = median(float(python("-c", code)) for _ in range(5))
-    return Result("`import seqkit`", f"{1000 * taken:.1f} ms")
 
 
 def storage_results(table: Dataset) -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
         yield from build_results(table, Path(folder))
         yield from scale_results(table, Path(folder))
-    yield import_result()
