@@ -80,8 +80,8 @@ def _given_ids(examples: Sequence[_Fields], roles: Roles, crop: Cropping) -> Row
     if len(outside := rows.values[(rows.values < 0) | (rows.values >= roles.size)]):
         raise ValueError(f"the id {outside[0]} is outside the vocabulary of {roles.size} tokens")
     for row in map(rows.__getitem__, np.flatnonzero(rows.lengths > crop.max_length).tolist()):
-        ends = [*row[: crop.head], *row[len(row) - crop.tail :]]
-        if ends and ends != [*roles.head, *roles.tail]:
+        ends = [*row[: crop.head - roles.prefix], *row[len(row) - crop.tail :]]
+        if ends and ends != [*roles.head, *roles.tail[: crop.tail]]:
             raise ValueError("keep_ends needs input_ids that have their end tokens")
     return Rows(rows.values.astype(id_type(roles.size)), rows.offsets)
 
@@ -133,7 +133,8 @@ class MLMCollator(FixedOptions):
         overlap: int = 0,  # Tokens that neighbouring windows share
         keep_ends: bool = False,  # Put the end tokens on every crop
         pad_to_multiple_of: int | None = None,  # Round the batch's width up to this
-        # Gives the counts for `replace="frequency"` and `token_weights="rare"`
+        # The corpus of the rows: it tells of a `prefix` tag to keep on crops, and gives the
+        # counts for `replace="frequency"` and `token_weights="rare"`
         corpus: Corpus | None = None,
         return_rate: bool = False,  # Add `mask_rate`, the rate that each sequence drew
         return_chain_ids: bool = False,  # Add `chain_ids`, each token's chain; -1 in padding
@@ -163,6 +164,7 @@ class MLMCollator(FixedOptions):
             self._cleaner.roles,
             1 if pad_to_multiple_of is None else pad_to_multiple_of,
         )
+        roles.prefix = 0 if corpus is None else view_of(corpus).roles.prefix
         shape = Shape(roles.pad, roles.pad_left, whole("pad_to_multiple_of", multiple, 1))
         cut = cropping(crop, max_length, overlap, keep_ends, roles)
         masker = masker_for(masking, roles, counts)
@@ -186,6 +188,8 @@ class MLMCollator(FixedOptions):
         roles, writer, keys = self._cleaner.roles, self._writer, fields[0].keys()
         if "input_ids" in keys:
             rows = _given_ids(fields, roles, writer.crop)
+        elif "sequence" in keys and roles.prefix:
+            raise ValueError("text has no prefix tag: give the collator the rows of the corpus")
         elif "sequence" in keys:
             rows = self._encode([example["sequence"] for example in fields])
         else:

@@ -141,5 +141,5 @@ class Sources:
 
 _MUST_AGREE = {
     "another vocabulary": ("tokens", "pad", "mask", "width", "step"),
-    "other end tokens or another separator": ("head", "tail", "separator"),
+    "other end tokens, separators or tags": ("head", "tail", "separator", "prefix"),
 }

@@ -48,6 +48,8 @@ def cropping(
     "Check a crop's settings against each other and the tokenizer."
     one_of("crop", crop, get_args(Crop))
     head, tail = (len(roles.head), len(roles.tail)) if keep_ends else (0, 0)
+    lead = len(roles.head) + roles.prefix
+    head = lead if roles.prefix else head  # a row's tag stays on every crop, in its place
     max_length, overlap = (
         whole("max_length", max_length, head + tail + 1),
         whole("overlap", overlap),
@@ -63,7 +65,7 @@ def cropping(
         complement = roles.complements("reverse_complement").astype(np.int32)
         if roles.separator >= 0:
             raise ValueError("reverse_complement cannot turn rows of several chains")
-        strands = Strands(float(turned), complement, len(roles.head), len(roles.tail))
+        strands = Strands(float(turned), complement, lead, len(roles.tail))
     return Cropping(get_args(Crop).index(crop), max_length, overlap, head, tail, separator, strands)
 
 # %% ../../nbs/examples/crop.ipynb #e56c4ac7

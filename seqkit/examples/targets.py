@@ -73,6 +73,8 @@ def _replacements(
     pool, odds = roles.pool, np.zeros((0, 1))
     if masking.replace == "vocabulary":
         pool = np.arange(roles.size, dtype=np.int32)
+        if roles.prefix:  # a stray tag would name another condition
+            pool = pool[~roles.tags | np.isin(pool, [*roles.head, *roles.tail])]
     elif masking.replace == "frequency":
         odds = counts()[None, pool].astype(np.float64)
         if not odds.any():
