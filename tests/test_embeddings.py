@@ -142,3 +142,13 @@ def test_kmers_with_one_end_token_or_two(preset):
     inner = slice(1, -1 if preset == "dnabert" else None)
     close(sk.embed(model, corpus), [row[inner].mean(0).numpy() for row in rows])
     assert len(sk.embed(model, corpus, pool=None, max_length=5)) == corpus.lengths.sum()
+
+
+def test_a_tag_has_a_vector_but_stays_out_of_the_mean(tmp_path):
+    (tmp_path / "in.csv").write_text(f"sequence,species\n{TEXTS[0]},human\n")
+    corpus = sk.Corpus.build(tmp_path / "in.csv", sk.ProteinTokenizer.esm2(), prefix="species")
+    # Without positions, a vector of layer 0 depends on its token alone.
+    model, options = sharp(tiny_esm(corpus.tokenizer)), {"layer": 0, "max_length": 10, "overlap": 2}
+    table = model.get_input_embeddings().weight.detach().numpy()[corpus[0]["input_ids"]]
+    close(sk.embed(model, corpus, pool=None, **options), table)
+    close(sk.embed(model, corpus, **options)[0], table[2:-1].mean(0))

@@ -246,3 +246,12 @@ def test_the_nucleotide_tokenizers(quiet):
     dnabert = sk.NucleotideTokenizer.dnabert(3)
     with pytest.raises(ValueError, match="overlapping"):
         sk.score_variants(tiny_esm(dnabert), dnabert, text, ["G8A"])
+
+
+def test_a_tag_has_no_number_and_stays_on_every_window():
+    tokenizer = sk.ProteinTokenizer.esm2()
+    tokenizer.add_tokens(["<HUMAN>"], special_tokens=True)
+    model, (piece, place) = sharp(tiny_esm(tokenizer)), window(WILD, 9, 7)
+    expected = ratio(model, tokenizer, f"<HUMAN>{piece}", place + 1, "A")
+    got = sk.score_variants(model, tokenizer, f"<HUMAN>{WILD}", ["C10A"], max_length=10)
+    close(got, [expected])

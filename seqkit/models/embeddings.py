@@ -95,7 +95,7 @@ class _Embedder:
 
     def run(self, plan: Plan) -> _Windows:
         "Run one batch."
-        batch, head, tail = self.stream.write(plan), len(self.roles.head), len(self.roles.tail)
+        batch, head, tail = self.stream.write(plan), self.stream.crop.head, self.stream.crop.tail
         columns = torch.arange(batch["input_ids"].shape[1])
         real = columns < torch.from_numpy(plan[:, LENGTH, None])
         # Padding goes on the right, since on the left it would move BERT's positions.

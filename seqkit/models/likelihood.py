@@ -40,6 +40,7 @@ class _Questions(NamedTuple):
 
     places: Array
     tokens: Array
+    origins: Array  # where each one's row starts
     starts: Array  # of each one's window, with room for the end tokens
     widths: Array
     passes: Array  # equal for questions that share a pass
@@ -75,17 +76,19 @@ class Scorer:
     def _questions(self, rows: Rows, places: Array, tokens: Array, masked: bool) -> _Questions:
         row = rows.offsets.searchsorted(places, "right") - 1
         first, lengths = rows.offsets[row], rows.lengths[row]
-        head, ends = len(self.roles.head), len(self.roles.head) + len(self.roles.tail)
+        head = len(self.roles.head) + self.roles.prefix
+        ends = head + len(self.roles.tail)
         starts = first + centred(places - first - head, lengths - ends, self.size.length - ends)
         widths = np.minimum(lengths, self.size.length)
-        return _Questions(places, tokens, starts, widths, places if masked else starts)
+        return _Questions(places, tokens, first, starts, widths, places if masked else starts)
 
     def _answer(self, rows: Rows, masked: bool, asked: _Questions) -> Array:
         "Run one batch."
         _, firsts, lines = np.unique(asked.passes, return_index=True, return_inverse=True)
         width, columns = asked.widths[0], asked.places - asked.starts
         ids = rows.values[asked.starts[firsts, None] + np.arange(width)]
-        ids[:, : len(self.roles.head)] = self.roles.head
+        head = np.arange(len(self.roles.head) + self.roles.prefix)
+        ids[:, head] = rows.values[asked.origins[firsts, None] + head]
         ids[:, width - len(self.roles.tail) :] = self.roles.tail
         if masked:
             ids[lines, columns] = self.roles.mask

@@ -41,7 +41,7 @@ def pass_size(
 ) -> PassSize:
     "The user's choices, checked, or else what suits the model and its device."
     length = (full_length(model) or 1024) if max_length is None else max_length
-    length = whole("max_length", length, len(roles.head) + len(roles.tail) + 1)
+    length = whole("max_length", length, len(roles.head) + roles.prefix + len(roles.tail) + 1)
     if length > (limit := position_limit(model) or length):
         raise ValueError(f"the model has {limit} positions: max_length cannot be {length}")
     if max_tokens is None:

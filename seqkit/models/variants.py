@@ -135,9 +135,10 @@ def score_variants(
     if not isinstance(sequence, str):
         raise ValueError(f"sequence must be a string, not {sequence!r:.60}")
     cleaner, texts = Cleaner(tokenizer, separator=separator), _texts(variants)
-    scorer = Scorer(model, cleaner.roles, max_length, max_tokens, distributed, progress)
-    wild = _encoded(sequence, cleaner, "the wild type")
-    warn_if_mismatched(np.bincount(wild, None, scorer.roles.size), scorer.roles, 1, "the wild type")
+    wild, roles = _encoded(sequence, cleaner, "the wild type"), cleaner.roles
+    roles.prefix = int(roles.tags[wild[len(roles.head) :]].argmin())
+    scorer = Scorer(model, roles, max_length, max_tokens, distributed, progress)
+    warn_if_mismatched(np.bincount(wild, None, roles.size), roles, 1, "the wild type")
     mutants = _mutants(texts, wild, cleaner, method, int(offset))
     scores, known = np.full(len(texts), np.nan), np.array([m is not None for m in mutants], bool)
     if not known.all():
