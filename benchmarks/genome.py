@@ -45,8 +45,7 @@ def genome_results(megabases: int = 250) -> Iterator[Result]:
         for what, tokenizer, size, wrapped in [
             ("Single bases", "bases", megabases // 10, True),
             ("Single bases", "bases", megabases, True),
-            ("Single bases, all on one line", "bases", megabases, False),
-            ("transformers' BPE", "bpe", megabases, True),
+            ("transformers' BPE, the file unwrapped", "bpe", megabases, False),
         ]:
             source = write_chromosome(folder / "chromosome.fa", size, wrapped)
             run = probe("windows", source, folder / "store", folder / tokenizer, WINDOW)
