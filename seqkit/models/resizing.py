@@ -25,7 +25,7 @@ def make_room(
     if size <= old:
         return
     model.resize_token_embeddings(size, mean_resizing=False)
-    output = model.get_output_embeddings()  # type: ignore[no-untyped-call]
+    output = model.get_output_embeddings()
     for head in model.modules():
         bias = getattr(head, "bias", None) if output in head.children() else None
         if bias is not None and len(bias) == old:
