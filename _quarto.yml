@@ -72,6 +72,7 @@ website:
               - corpus/report.ipynb
               - corpus/building.ipynb
               - corpus/store.ipynb
+              - corpus/distributed.ipynb
               - corpus/views.ipynb
               - corpus/groups.ipynb
               - corpus/clusters.ipynb

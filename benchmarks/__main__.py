@@ -12,7 +12,17 @@ import torch
 from datasets import Dataset
 
 import seqkit as sk
-from benchmarks import batches, genome, ranks, scoring, startup, storage, tokenizing, training
+from benchmarks import (
+    batches,
+    genome,
+    ranks,
+    ray_build,
+    scoring,
+    startup,
+    storage,
+    tokenizing,
+    training,
+)
 from benchmarks.common import RESULTS, Result
 
 
@@ -31,6 +41,7 @@ SECTIONS: dict[str, Callable[[Dataset], Iterable[Result]]] = {
     "scoring": lambda proteins: scoring.scoring_results(texts(proteins)),
     "ranks": lambda proteins: ranks.rank_results(texts(proteins)),
     "startup": lambda proteins: startup.startup_results(),
+    "ray": ray_build.ray_results,
     "training": lambda proteins: training.training_results(texts(proteins), torch.device("cpu")),
 }
 

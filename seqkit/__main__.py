@@ -86,6 +86,7 @@ _READING: _Flags = {
     "keep_file": _switch("add a column with each row's file"),
     "unknown": _flag("what an unknown symbol becomes", choices=["token", "error"]),
 }
+_ENGINE: _Flags = {"engine": _flag("encode on a Ray cluster", choices=["ray"])}
 _CLUSTERS: _Flags = {"clusters": _flag("an MMseqs2 table or CD-HIT .clstr file", metavar="FILE")}
 _LOADING: _Flags = {
     "sample": _flag("what an epoch visits once", choices=["rows", "clusters"]),
@@ -172,7 +173,7 @@ def _read(
         find_files(file)
     if tokenizer is None:
         tokenizer = _tokenizer(_tokenizer_name(given) or "amplify")
-    return sk.Corpus.build(files, tokenizer, path=path, **_pick(given, _READING))
+    return sk.Corpus.build(files, tokenizer, path=path, **_pick(given, _READING | _ENGINE))
 
 
 def _has_vocabulary(corpus: "sk.Corpus", name: str) -> bool:
@@ -451,7 +452,7 @@ _COMMANDS = {
     "build": _Command(
         "tokenize files into a stored corpus",
         _build,
-        _OUT | _TOKENIZER | _READING,
+        _OUT | _TOKENIZER | _READING | _ENGINE,
         files="files, globs, folders or URLs",
     ),
     "stats": _Command(
@@ -517,7 +518,7 @@ def _main(argv: Sequence[str] | None = None) -> int:
         )
         try:
             command.run(vars(known) | {"more": more})
-        except (ValueError, OSError) as error:
+        except (ValueError, OSError, ModuleNotFoundError) as error:
             print("error:", " ".join(str(error).split()), file=sys.stderr)
             return 1
         except KeyboardInterrupt:

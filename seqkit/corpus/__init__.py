@@ -19,6 +19,7 @@ from ..core.kernels import Array
 from .building import Job, encode_shard, in_memory, on_disk, shards_of, warn_of_doubts
 from .cleaning import Cleaner, warn_if_mismatched
 from .clusters import join_clusters, labelled_clusters
+from .distributed import engine_named
 from .report import Report
 from .splits import split_flags
 from .store import Store, open_store
@@ -107,10 +108,12 @@ class Corpus:
         both_strands: bool = False,  # Follow each row with its reverse complement
         prefix: str | None = None,  # A column, such as `"species"`, that gives each row a tag
         keep_file: bool = False,  # Add the column `file`, with the file that each row came from
+        engine: Literal["ray"] | None = None,  # `"ray"` encodes on a cluster, and needs `path`
         progress: bool = True,  # Show how far a long build has got
         **cleaning: Any,  # The other options of `from_sequences`, such as `keep_gaps`
     ) -> "Corpus":
         "Read, clean and tokenize a source. An up-to-date corpus in `path` is only opened."
+        encode = engine_named(engine, path)
         cleaner = _cleaner_for(tokenizer, cleaning | {"separator": separator})
         cut = both_strands or (window, stride, regions) != (None, None, None)
         cutting = Cutting(cleaner.roles, window, stride, regions, both_strands) if cut else None
@@ -122,7 +125,7 @@ class Corpus:
             job = job.with_tags(progress)
             store = in_memory(shards_of(job, progress), job.cleaner, name, job.origin())
         else:
-            store = on_disk(job, _folder(path), name, progress)
+            store = on_disk(job, _folder(path), name, progress, encode)
         warn_of_doubts(store.summary.report, name)
         counts = np.array(store.summary.token_counts[: cleaner.roles.size])  # without new tags
         warn_if_mismatched(counts, cleaner.roles, store.summary.report.rows, name)

@@ -7,6 +7,7 @@ __all__ = ['read_sequences']
 
 # %% ../../nbs/readers/readers.ipynb #4c93e5e9
 import codecs
+import copy
 import os
 import re
 import warnings
@@ -22,6 +23,7 @@ import pyarrow.compute as pc
 
 from ..core.checks import one_of, printable, whole
 from seqkit.readers.fasta import (
+    UNFINISHED,
     Context,
     read_fasta,
     read_fastq,
@@ -176,6 +178,7 @@ class _Part:
     schema: pa.Schema
     tables: Callable[[Context], Iterable[pa.Table]]  # as parsed, before they get their one shape
     forms: dict[str, Form] = field(default_factory=dict)
+    numbered: bool = True  # whether some of its ids may be row numbers
 
 
 def _file_part(file: File, options: _Options, progress: Callable[[int], object]) -> _Part:
@@ -189,7 +192,8 @@ def _file_part(file: File, options: _Options, progress: Callable[[int], object])
     if format in ("json", "jsonl"):  # any record may bring a new key
         schemas += [table.schema for table in preview]
     tables = partial(parse, replace(file, progress=progress))
-    return _Part(file.name, merged_schema(schemas), tables, forms)
+    numbered = first["id"][0].as_py() == "0" or format in ("json", "jsonl")
+    return _Part(file.name, merged_schema(schemas), tables, forms, numbered)
 
 
 def _dataset_part(dataset: "Dataset | IterableDataset", name: str, options: _Options) -> _Part:
@@ -281,6 +285,7 @@ class Reader:
         _check_encoding(self.encoding)
         self.wanted, self.findings, self._skipped = _headings(self.column), Findings(), Findings()
         self.parts = _parts(self.source, self._skipped)
+        self._schemas: list[pa.Schema] = []  # of the whole source, if this reads a part of it
         switches = self.aligned, self.keep_hash, self.for_windows
         self._options = _Options(
             self.wanted, self.format, self.encoding, self.sheet, limit, *switches
@@ -325,7 +330,7 @@ class Reader:
             else:
                 name = f"dataset {number}" if self.parts[1:] else "the dataset"
                 parts.append(_dataset_part(item, name, options))
-        schema = merged_schema([part.schema for part in parts])
+        schema = merged_schema(self._schemas or [part.schema for part in parts])
         keep_file = self.keep_file or (self.for_windows and len(parts) > 1)
         for part in parts:
             context = options.context(part.name, self.findings)
@@ -336,6 +341,28 @@ class Reader:
                     file = pa.scalar(printable(part.name), pa.large_string())
                     table = with_columns(table, {"file": pa.repeat(file, len(table))})
                 yield part.name, table
+
+# %% ../../nbs/readers/readers.ipynb #5753f8c1
+def split_reader(whole: Reader) -> list[Reader]:
+    "Readers that in turn read what `whole` does: one for each file, if none needs another."
+    files = [part for part in whole.parts if isinstance(part, File)]
+    if not len(files) == len(whole.parts) > 1:
+        return [whole]
+    schemas, readers = [], []
+    with warnings.catch_warnings(action="ignore"):  # reading will warn
+        for member in chain.from_iterable(unpacked(file, Findings()) for file in files):
+            if (part := _file_part(member, whole._options, int)).numbered:
+                return [whole]
+            schemas.append(part.schema)
+    schemas = [merged_schema(schemas)]
+    if whole.for_windows and {*schemas[0].names} - {"id", "sequence", "description", UNFINISHED}:
+        return [whole]  # the first values of a column decide whether it is cut with the sequence
+    for file in files:
+        readers.append(reader := copy.copy(whole))
+        reader.source, reader.parts, reader._schemas = file.name, [file], schemas
+        reader.keep_file = whole.keep_file or whole.for_windows
+        reader._skipped = Findings() if readers[1:] else whole._skipped
+    return readers
 
 # %% ../../nbs/readers/readers.ipynb #d600058f
 def read_sequences(
