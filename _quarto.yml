@@ -69,6 +69,9 @@ website:
               - corpus/alignment.ipynb
               - corpus/windows.ipynb
               - corpus/tags.ipynb
+              - corpus/cells.ipynb
+              - corpus/tracks.ipynb
+              - corpus/classes.ipynb
               - corpus/report.ipynb
               - corpus/building.ipynb
               - corpus/store.ipynb
