@@ -26,6 +26,7 @@ website:
       - section: Tutorials
         contents:
           - tutorials/continue_esm2.ipynb
+          - tutorials/secondary_structure.ipynb
           - tutorials/codon_model.ipynb
           - tutorials/paired_chains.ipynb
           - tutorials/promoters.ipynb
@@ -89,6 +90,7 @@ website:
           - section: "batches: examples to batches"
             contents:
               - batches/loader.ipynb
+              - batches/labels.ipynb
               - batches/collator.ipynb
               - batches/mixture.ipynb
               - batches/sampler.ipynb
@@ -108,6 +110,7 @@ website:
               - models/packing.ipynb
               - models/attention.ipynb
               - models/perplexity.ipynb
+              - models/heads.ipynb
               - models/loss.ipynb
               - models/checkpoints.ipynb
               - models/epochs.ipynb

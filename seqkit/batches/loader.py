@@ -8,10 +8,10 @@ __all__ = ['MLMLoader']
 # %% ../../nbs/batches/loader.ipynb #eaa67d00
 import warnings
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NoReturn, TypeVar
 
 import numpy as np
@@ -28,15 +28,16 @@ from seqkit.batches.state import (
     recorded,
     state_at,
 )
-from .stream import Stream, index_of, layout_for, sampler_of
-from .writer import Batch, Masker, masker_for, writer_for
-from ..core.checks import FixedOptions, whole
+from .stream import Extras, Stream, stream_for
+from .writer import Batch, Masker, Output, masker_for
+from ..core.checks import FixedOptions, column_names, share, whole
 from ..core.process import Ranks, chosen_ranks
-from ..core.rows import fetch, hash_of
+from ..core.rows import hash_of
 from ..corpus import Corpus
-from ..examples.crop import Crop, cropping
+from ..corpus.tracks import lower_case_of, weights_of
+from ..examples.crop import Crop
 from ..examples.masking import Masking, Schedule
-from ..examples.tracks import Values, position_weights
+from ..examples.tracks import LossWeights, Values, hash_of_rows
 
 # %% ../../nbs/batches/loader.ipynb #4ba44798
 _Item = TypeVar("_Item")
@@ -67,7 +68,8 @@ def _worker_seed() -> int | None:
 class Loader(FixedOptions):
     "Hands out one rank's batches of a stream, and keeps its place in it."
 
-    _own_settings: dict[str, Setting]  # what a saved state must agree with, besides the stream
+    # What a saved state must agree with, besides the stream. It is asked for at the first save.
+    _own_settings: Callable[[], dict[str, Setting]]
 
     def __init__(
         self,
@@ -92,7 +94,7 @@ class Loader(FixedOptions):
 
     @cached_property
     def _settings(self) -> dict[str, Setting]:
-        return self._own_settings | self._stream.recorded()
+        return self._own_settings() | self._stream.recorded()
 
     def __iter__(self) -> Iterator[Batch]:
         # A copy in a worker is harmless only if it is alone, and is told each epoch.
@@ -163,9 +165,21 @@ def steps_left(loader: Loader) -> int:
     return loader._stream.steps_from(loader._start, loader._ranks().size)
 
 
-def _recorded_masking(masking: Masking, masker: Masker, sources: Sources) -> dict[str, Setting]:
+def _masker(masking: Masking, sources: Sources) -> Masker:
+    masker = masker_for(masking, sources.roles, lambda: sources.token_counts)
+    if not (names := column_names("position_weights", masking.position_weights)):
+        return masker
+    weights = sources.joined(lambda view: weights_of(view, names))
+    return replace(masker, weights=Values(weights, np.float32))
+
+
+def _recorded_masking(
+    masking: Masking, masker: Masker, sources: Sources, lower_case: float | None
+) -> dict[str, Setting]:
     "A masking's fields, with a hash for each that stands for a table."
-    values = {"rate": repr(masking.rate)} if isinstance(masking.rate, Schedule) else {}
+    values: dict[str, str] = {}
+    if isinstance(masking.rate, Schedule):
+        values["rate"] = repr(masking.rate)
     if callable(masking.rate) and not values:
         values["rate"] = hash_of(masker.rules.rates)
     if masking.token_weights:
@@ -173,9 +187,9 @@ def _recorded_masking(masking: Masking, masker: Masker, sources: Sources) -> dic
     if isinstance(masker.weights, Values):
         views, weights = zip(sources.views, sources.first_rows, strict=False), masker.weights.rows
         rows = np.concatenate([first + v.store_rows(np.arange(len(v))) for v, first in views])
-        in_order = np.concatenate([fetch(weights.directory, row) for row in rows.tolist()])
-        values["position_weights"] = hash_of(in_order)
-    return recorded(masking, "masking.") | {f"masking.{n}": Setting(v) for n, v in values.items()}
+        values["position_weights"] = hash_of_rows(weights, rows)
+    own = recorded(masking, "masking.") | {f"masking.{n}": Setting(v) for n, v in values.items()}
+    return own | {"soft_masked_weight": Setting(lower_case)}
 
 # %% ../../nbs/batches/loader.ipynb #86400c9b
 class MLMLoader(Loader):
@@ -196,6 +210,7 @@ class MLMLoader(Loader):
         overlap: int = 0,  # Tokens that neighbouring windows share
         keep_ends: bool = False,  # Put the end tokens on every crop
         reverse_complement: float = 0.0,  # The chance that a row of DNA is read on its other strand
+        soft_masked_weight: float | None = None,  # Add `loss_weight`: this in lower case, else 1
         sample: Sample = "rows",  # With `"clusters"`, one member of each cluster in an epoch
         shuffle: bool = True,  # A new order in each epoch
         fixed_masks: bool = False,  # The same batches in every epoch, for validation
@@ -225,27 +240,14 @@ class MLMLoader(Loader):
             pad_to_multiple_of=pad_to_multiple_of,
             reverse_complement=reverse_complement,
         )
-        planner, shape = layout_for(settings, view, fixed_shapes)
-        cut = cropping(crop, max_length, overlap, keep_ends, view.roles, reverse_complement)
-        masker = masker_for(masking, view.roles, lambda: view.token_counts)
-        if column := masking.position_weights:
-            weights = view.joined(lambda part: position_weights(part, column))
-            masker = replace(masker, weights=Values(weights, np.float32))
-        writer = writer_for(
-            view.roles,
-            cut,
-            shape,
-            masker,
-            return_rate=return_rate,
-            return_chain_ids=return_chain_ids,
-            return_token_index=return_token_index,
-        )
+        outputs, masker = {}, _masker(masking, view)
+        if (lower := soft_masked_weight) is not None:
+            lower = float(share("soft_masked_weight", lower))
+            weights = LossWeights(view.joined(lower_case_of), lower)
+            outputs["loss_weight"] = Output(weights, 0, np.float32)
+        extras = Extras(return_index, return_chain_ids, return_token_index, return_rate)
         schedule = masking.rate if isinstance(masking.rate, Schedule) else None
-        sampler, per_row = (
-            sampler_of(corpus, view, settings, cut),
-            index_of(corpus) if return_index else {},
-        )
-        stream = Stream(settings, sampler, cut, planner, schedule, view, writer, per_row)
+        stream = stream_for(corpus, view, settings, fixed_shapes, extras, outputs, masker, schedule)
         super().__init__(corpus, stream, rank, world_size, prefetch)
-        self._own_settings = _recorded_masking(masking, masker, view)
+        self._own_settings = partial(_recorded_masking, masking, masker, view, lower)
         self._fix_options(MLMLoader.__init__)

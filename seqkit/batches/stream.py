@@ -8,10 +8,10 @@ __all__ = ['Epochs', 'Stream']
 # %% ../../nbs/batches/stream.ipynb #08b21231
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -22,12 +22,21 @@ from .mixture import Mixture, MixtureSampler
 from .planner import Budget, Fixed, Packed, Planner, Pool
 from .sampler import Sampler, Sources, sampler_for
 from .state import Position, Setting, Settings, recorded
-from .writer import Batch, Shape, Writer
+from .writer import Batch, Masker, Output, Shape, Writer, writer_for
 from ..core.kernels import Array
 from ..core.process import Ranks
 from ..core.rng import POOL, epoch_key, fold
 from ..corpus import Corpus
-from ..examples.crop import INDEX, RATE_UNIT, SCHEDULED, SOURCE, Cropping, Plan, rows_of
+from seqkit.examples.crop import (
+    INDEX,
+    RATE_UNIT,
+    SCHEDULED,
+    SOURCE,
+    Cropping,
+    Plan,
+    cropping,
+    rows_of,
+)
 from ..examples.masking import Schedule
 
 # %% ../../nbs/batches/stream.ipynb #47a12454
@@ -187,3 +196,41 @@ class Stream(Epochs):
         vocabulary = xxhash.xxh3_64_hexdigest(repr([roles.tokens, roles.mask, roles.pad]).encode())
         hashes = {"tokenizer": vocabulary, "corpus": self.view.digest, **self.sampler.identity()}
         return recorded(self.settings) | {name: Setting(value) for name, value in hashes.items()}
+
+# %% ../../nbs/batches/stream.ipynb #7842ae07
+class Extras(NamedTuple):
+    "Which of the optional tensors a batch has."
+
+    rows: bool
+    chain_ids: bool
+    token_index: bool
+    rate: bool = False
+
+
+def stream_for(
+    corpus: Corpus | Mixture,
+    view: Sources,
+    settings: Settings,
+    fixed_shapes: bool,
+    extras: Extras,
+    outputs: Mapping[str, Output],
+    masker: Masker | None = None,
+    schedule: Schedule | None = None,
+) -> Stream:
+    "The stream of any loader. `outputs` are its own tracks."
+    planner, shape = layout_for(settings, view, fixed_shapes)
+    window = settings.max_length, settings.overlap, settings.keep_ends
+    crop = cropping(settings.crop, *window, view.roles, settings.reverse_complement)
+    writer = writer_for(
+        view.roles,
+        crop,
+        shape,
+        masker,
+        return_rate=extras.rate,
+        return_chain_ids=extras.chain_ids,
+        return_token_index=extras.token_index,
+    )
+    writer = replace(writer, outputs={**writer.outputs, **outputs})
+    sampler = sampler_of(corpus, view, settings, crop)
+    per_row = index_of(corpus) if extras.rows else {}
+    return Stream(settings, sampler, crop, planner, schedule, view, writer, per_row)

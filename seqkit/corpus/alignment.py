@@ -7,7 +7,6 @@ __all__ = ['LETTER', 'DROPPED', 'SPACE', 'PARTING', 'REST', 'TAG', 'EVERY', 'LET
            'Reading', 'spread', 'with_tracks']
 
 # %% ../../nbs/corpus/alignment.ipynb #1156717c
-import re
 from typing import NamedTuple
 
 import numpy as np
@@ -107,15 +106,14 @@ class Coverage(NamedTuple):
 def coverage(roles: Roles) -> Coverage:
     "The coverage of a vocabulary."
     width, step = roles.width or 1, roles.step or roles.width or 1
-    letters = np.array([len(re.sub("^(##|[▁Ġ])", "", token)) for token in roles.tokens])
-    spelled = np.where(roles.tags, letters, 0)
-    letters[roles.tags] = 0
-    letters[[i for i in (roles.unknown, roles.mask, roles.pad) if i is not None]] = width
+    spans = roles.spans(Rows(np.arange(roles.size), np.arange(roles.size + 1)))  # each id alone
+    letters = (spans.ends - spans.starts) * ~np.isin(roles.tokens, ["▁", "Ġ"])  # marks of a word
+    spelled = roles.tags * np.array([len(token.encode()) for token in roles.tokens])
     for filler in {roles.mask, roles.pad} - {None}:
         spelled[filler] = len(roles.tokens[filler])
     if roles.separator >= 0:
-        letters[roles.separator], spelled[roles.separator] = 0, 1
-    ends = len(roles.head), len(roles.tail)
+        spelled[roles.separator] = 1
+    ends = len(roles.head) + roles.prefix, len(roles.tail)
     return Coverage(letters, spelled, step * (step < width), width - 1, roles.separator, *ends)
 
 # %% ../../nbs/corpus/alignment.ipynb #e24d1663
@@ -200,15 +198,19 @@ def _lower_shares(
 
 # %% ../../nbs/corpus/alignment.ipynb #4cfb027a
 LETTERS, LOWER_CASE = "__seqkit_letters", "__seqkit_lower_case"
+_NO_TRACKS = {"id", "description", "record", "start", "end", "strand", "file"}
 
 
-def with_tracks(table: pa.Table, texts: Rows, ids: Rows, cleaner: Cleaner, name: str) -> pa.Table:
-    "`table` with the hidden columns that say how `texts` became `ids`. Errors say `name`."
+def with_tracks(
+    table: pa.Table, texts: Rows, ids: Rows, cleaner: Cleaner, name: str, prefix: int = 0
+) -> pa.Table:
+    "`table` with hidden columns on how `texts` became `ids`, in which `prefix` tags were put."
     columns = {}
-    if set(table.column_names) - {"id", "description", "sequence"}:  # else nothing can be a track
+    if set(table.column_names) - _NO_TRACKS:
         columns[LETTERS] = runs_of(plain_spaces(texts), cleaner)
     if cleaner.soft_masked:
         texts, cover = plain_spaces(texts), coverage(cleaner.roles)
+        cover = cover._replace(lead=cover.lead + prefix)
         shares = np.zeros(len(ids.values), np.uint8 if cover.letters.max() <= 6 else np.uint16)
         text = texts.values, (texts.values - np.uint8(ord("a")) < 26).view(np.uint8), texts.offsets
         facts = cleaner.rules, cover, WHOLE[shares.itemsize]

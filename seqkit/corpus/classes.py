@@ -290,5 +290,7 @@ def token_task(sources: Sequence[TokenLabels], asked: Asked) -> Task:
     found = [None if asked is False else source.found(bool(asked)) for source in sources]
     if None in found:
         return Task("regression", [names[0]], per_token=True)
+    for source in () if any(found) else sources:
+        source.track([""])  # if the cause is that no row fits, this names it
     classes = _in_order({label for labels in found for label in labels or ()}, names)
     return Task("single_label_classification", classes, per_token=True)

@@ -20,7 +20,7 @@ import xxhash
 from filelock import FileLock
 
 from ..core.kernels import Array, kernel
-from ..core.rows import Chunks, DamagedError, Rows, check_ids
+from ..core.rows import Chunks, DamagedError, Rows, check_ids, within_range
 from . import View
 from seqkit.corpus.alignment import (
     DROPPED,
@@ -142,7 +142,8 @@ def _fit_rows(
             start, stop = start + first, start + end
         values, own = cells[cell_bounds[row] : cell_bounds[row + 1]], out[start:stop]
         noted = runs[run_bounds[row] : run_bounds[row + 1]]
-        if (result := _fit(ids[start:stop], noted, chain, values, rule, cover, own)) < 0:
+        result = _fit(ids[start:stop], noted, chain, values, rule, cover, own)
+        if result < 0:
             for i in range(len(values)):
                 out[bounds[row] + i] = values[i]
         went[row] = _WITH_MARKS if result < 0 else result
@@ -189,7 +190,7 @@ class Columns:
 
     def __post_init__(self) -> None:
         for name in self.names:
-            if name not in self.view.store.batches[0].schema.names:
+            if name not in self.view.store.names:
                 self.view.column(name)  # says which columns there are
 
     def lined_up(self, batch: pa.RecordBatch, numbers: Callable[[pa.Array], Array]) -> Lined:
@@ -332,15 +333,7 @@ def lower_case_of(view: View) -> Chunks:
         raise ValueError("soft_masked_weight needs a corpus that was built with soft_masked=True")
     return Chunks([_rows_in(batch[LOWER_CASE]) for batch in view.store.batches])
 
-# %% ../../nbs/corpus/tracks.ipynb #f2885188
-def within_range(weights: Array) -> Array:
-    "`weights`, scaled if sums of them could overflow or vanish. Only their ratios matter."
-    positive = weights[weights > 0]
-    if not len(positive) or 1e-37 <= positive.min() <= positive.max() <= 1e37:
-        return weights
-    return np.where(weights > 0, np.maximum(weights / positive.max(), 1e-37), 0)
-
-
+# %% ../../nbs/corpus/tracks.ipynb #f6114849
 def _weights(values: pa.Array) -> Array:
     numbers = numbers_of(values)
     return np.where(numbers >= 0, numbers, np.inf)

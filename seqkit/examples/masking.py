@@ -6,7 +6,7 @@
 __all__ = ['Schedule', 'Masking']
 
 # %% ../../nbs/examples/masking.ipynb #75031cc0
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from math import isfinite
 from numbers import Real
@@ -14,7 +14,7 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from ..core.checks import one_of, share, whole
+from ..core.checks import column_names, one_of, share, whole
 from ..core.kernels import Array
 
 # %% ../../nbs/examples/masking.ipynb #ce3f4256
@@ -70,14 +70,6 @@ def rate_table(rate: Rate) -> Array:
     return np.array(_QUANTILES if rate == "uniform" else np.sin(np.pi / 2 * _QUANTILES))
 
 
-def within_range(weights: Array) -> Array:
-    "`weights`, scaled if sums of them could overflow or vanish. Only their ratios matter."
-    positive = weights[weights > 0]
-    if not len(positive) or 1e-37 <= positive.min() <= positive.max() <= 1e37:
-        return weights
-    return np.where(weights > 0, np.maximum(weights / positive.max(), 1e-37), 0)
-
-
 def _at_least(name: str, value: object, least: int) -> float:
     if not (isinstance(value, Real) and isfinite(value) and float(value) >= least):
         raise ValueError(f"{name} must be a number of at least {least}, not {value!r}")
@@ -106,7 +98,8 @@ class Masking:
     random: float = 0.1  # The share that show a replacement; the rest are kept
     span: float | None = None  # The mean length of a run of targets; None for independent tokens
     token_weights: TokenWeights | None = None  # `{token: weight}`, 1 for the others; or `"rare"`
-    position_weights: str | None = None  # The column that has a weight for each position
+    # The column that has a weight for each position, or a list with a column for each chain
+    position_weights: str | Sequence[str] | None = None
     chain: int | Literal["random"] | None = None  # Mask one whole chain, such as 0 or -1
     replace: Replacement = "uniform"  # Where replacements come from
     genetic_code: int = 1  # The NCBI code for `"synonymous"`
@@ -127,8 +120,9 @@ class Masking:
             )
             if highest > span / (span + 1):
                 raise ValueError(f"runs of {self.span} cannot reach rate {self.rate}: raise span")
+        names = column_names("position_weights", self.position_weights)
         if not isinstance(self.position_weights, str | None):
-            raise ValueError("position_weights must be the name of a column")
+            object.__setattr__(self, "position_weights", names or None)
         if self.chain is not None:
             if self.chain != "random" and (type(self.chain) is not int or abs(self.chain) >> 31):
                 raise ValueError(f"chain must be an index or 'random', not {self.chain!r}")
