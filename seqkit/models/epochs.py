@@ -63,7 +63,8 @@ class Evaluation:
     "One rank's share of a loader's first epoch. It does not move the loader."
 
     def __init__(self, loader: Loader, ranks: Ranks) -> None:
-        self.stream, self.ranks, self.dataset = stream_of(loader), ranks, loader.corpus
+        self.loader, self.ranks = loader, ranks
+        self.stream, self.dataset = stream_of(loader), loader.corpus
 
     def __len__(self) -> int:
         return self.stream.steps(0, self.ranks.size)

@@ -36,6 +36,7 @@ from seqkit.models.loss import (
     NO_TARGET,
     check_finite,
     count_targets,
+    divisor,
     full_precision,
     logits_of,
     pinned,
@@ -142,7 +143,7 @@ def _step(
     if ranks > 1:
         torch.distributed.all_reduce(totals)
     total_loss, targets = totals.unbind()
-    targets = targets.clamp(min=1)
+    targets = divisor(targets)
     (loss * ranks / targets).backward()  # PyTorch averages the ranks' gradients
     torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
     optimizer.step()

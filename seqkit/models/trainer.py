@@ -30,6 +30,7 @@ from transformers import (
 from transformers.modeling_outputs import MaskedLMOutput
 from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 
+from ..batches.labels import task_of
 from ..batches.loader import Loader, ranks_of, stream_of
 from ..batches.mixture import corpora_of
 from ..batches.writer import Batch
@@ -42,12 +43,14 @@ from seqkit.models.checkpoints import (
     write_run_state,
 )
 from .epochs import Epochs, Evaluation
+from .heads import name_outputs
 from .inputs import check_model, unwrapped
 from seqkit.models.loss import (
     NO_TARGET,
     Tally,
     check_finite,
     count_targets,
+    divisor,
     full_precision,
     logits_of,
     pinned,
@@ -96,6 +99,8 @@ def _fitted(loader: object, model: nn.Module) -> Loader:
         )
     stream = stream_of(loader)
     check_model(model, stream.view.roles, corpora_of(loader.corpus), stream.settings.max_length)
+    if task := task_of(loader):
+        name_outputs(model, task)
     if stream.packed:
         enable_packing(model)
     return loader
@@ -132,7 +137,7 @@ class _Averaging(_Base):
         targets = torch.stack([count_targets(batch) for batch in batches]).sum().to(device)
         if self._sharing_ranks() > 1:
             targets = self.accelerator.reduce(targets, "sum")
-        return batches, targets.clamp(min=1)
+        return batches, divisor(targets)
 
     def compute_loss(
         self,
@@ -141,15 +146,16 @@ class _Averaging(_Base):
         return_outputs: bool = False,
         num_items_in_batch: Tensor | int | None = None,
     ) -> Any:
-        outputs = MaskedLMOutput(logits=(logits := logits_of(model, inputs)))
+        task = task_of(self.train_dataset)
+        outputs = MaskedLMOutput(logits=(logits := logits_of(model, inputs, task)))
         targets, ranks = num_items_in_batch, self._sharing_ranks()
         if targets is None:  # a lone batch
-            targets, ranks = count_targets(inputs).clamp(min=1), 1
+            targets, ranks = divisor(count_targets(inputs)), 1
         if self.compute_loss_func:
             labels = inputs["labels"].to(logits.device)
             loss = self.compute_loss_func(outputs, labels, num_items_in_batch=targets)
         else:
-            loss = summed_loss(logits, inputs, self.args.label_smoothing_factor) / targets
+            loss = summed_loss(logits, inputs, self.args.label_smoothing_factor, task) / targets
         loss = loss * ranks  # PyTorch averages the ranks' gradients
         return (loss, outputs) if return_outputs else loss
 
@@ -232,6 +238,7 @@ class _Evaluating(_Base):
         from accelerate.utils import gather_object
 
         self._tally, self._mask_id = Tally(), dataloader.stream.view.roles.mask
+        self._task = task_of(dataloader.loader)
         # Through this, the loop learns which batch is the last, for `batch_eval_metrics`.
         self._batches_left, self._place = len(dataloader), DataLoaderStateMixin()
         self._place.gradient_state = self.accelerator.gradient_state
@@ -242,7 +249,7 @@ class _Evaluating(_Base):
             )
         finally:
             self._place.end()
-        ours = sum(gather_object([self._tally]), Tally()).metrics()
+        ours = sum(gather_object([self._tally]), Tally()).metrics(self._task)
         ours = {f"{metric_key_prefix}_{name}": value for name, value in ours.items()}
         theirs, loss = output.metrics or {}, f"{metric_key_prefix}_loss"
         return output._replace(metrics=ours | theirs | {loss: ours[loss]})
@@ -255,8 +262,8 @@ class _Evaluating(_Base):
         ignore_keys: list[str] | None = None,
     ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
         with torch.no_grad(), self.compute_loss_context_manager():
-            logits = logits_of(model, self._prepare_inputs(inputs))
-        tally = Tally.of(logits, inputs, self._mask_id)
+            logits = logits_of(model, self._prepare_inputs(inputs), self._task)
+        tally = Tally.of(logits, inputs, self._mask_id, self._task)
         self._tally, self._batches_left = self._tally + tally, self._batches_left - 1
         self._place.end_of_dataloader = not self._batches_left
         if prediction_loss_only:
@@ -266,7 +273,7 @@ class _Evaluating(_Base):
         logits, inputs["input_ids"], labels = self.accelerator.pad_across_processes(
             (logits, ids, labels), dim=0, pad_index=NO_TARGET
         )
-        return torch.tensor(tally.loss / max(tally.targets, 1), device=ids.device), logits, labels
+        return torch.tensor(tally.loss / (tally.weight or 1), device=ids.device), logits, labels
 
 # %% ../../nbs/models/trainer.ipynb #7f98134e
 # Loading the optimizer brings back the checkpoint's values of these, whatever the arguments say.
@@ -365,7 +372,8 @@ class Trainer(_Averaging, _Checkpointing, _Evaluating, _Guarding):
 
     def __init__(
         self,
-        model: nn.Module | None = None,  # A masked language model; or give `model_init`
+        model: nn.Module
+        | None = None,  # A masked language model or a classifier; or give `model_init`
         args: TrainingArguments | None = None,  # transformers' own
         *,
         train_dataset: Loader | None = None,  # Such as `MLMLoader(train, max_tokens=16384)`
@@ -393,6 +401,10 @@ class Trainer(_Averaging, _Checkpointing, _Evaluating, _Guarding):
     ) -> TrainOutput:
         "Train from the loader's first epoch, or go on from a checkpoint."
         loader, folder = _fitted(self.train_dataset, self.model), Path(self.args.output_dir or "")
+        held_out = self.eval_dataset
+        for other in held_out.values() if isinstance(held_out, dict) else [held_out]:
+            if task := task_of(other):  # other classes are refused now, not hours later
+                name_outputs(self.model, task)
         self._make_trainable(self.model)
         self.accelerator.wait_for_everyone()
         checkpoint = resume_from_checkpoint
