@@ -160,3 +160,35 @@ def scheme_results(texts: list[str]) -> Iterator[Result]:
             speed = (corpus.lengths.sum() if "windows" in name else cropped) / taken
             share = speed / (cropped / times["plain"])
             yield Result(f"`{name}`", f"{speed / 1e6:.0f} M tokens/s", f"{share:.0%} of plain")
+    yield from track_results(texts)
+
+
+def track_results(texts: list[str]) -> Iterator[Result]:
+    "Labels, loss weights and strands against plain masking of the same corpus."
+    ss3 = [("HHHHCCEE" * len(text))[: len(text)] for text in texts]
+    table = {"sequence": texts, "ss3": ss3, "kind": [len(text) % 3 for text in texts]}
+    proteins = sk.Corpus.build(Dataset.from_dict(table), sk.ProteinTokenizer.esm2())
+    for_proteins: dict[str, Callable[[], None]] = {
+        "LabelLoader(labels=...)": partial(
+            drain, sk.LabelLoader(proteins, labels="kind", max_length=LENGTH, batch_size=ROWS)
+        ),
+        "LabelLoader(token_labels=...)": partial(
+            drain, sk.LabelLoader(proteins, token_labels="ss3", max_length=LENGTH, batch_size=ROWS)
+        ),
+    }
+    genes = sk.read_sequences(sk.sample_path("cds"))["sequence"][:]
+    repeats = [gene[:200].lower() + gene[200:] for gene in genes] * 10
+    dna = sk.Corpus.from_sequences(repeats, sk.NucleotideTokenizer(), soft_masked=True)
+    strands, weights = {"reverse_complement": 0.5}, {"soft_masked_weight": 0.1}
+    for_dna = {
+        ", ".join(f"{name}={value}" for name, value in options.items()): epoch(
+            dna, batch_size=ROWS, **options
+        )
+        for options in (strands, weights, strands | weights)
+    }
+    for corpus, jobs in [(proteins, for_proteins), (dna, for_dna)]:
+        times = seconds({"plain": epoch(corpus, batch_size=ROWS), **jobs}, 11)
+        for name in jobs:
+            speed = corpus.lengths.clip(max=LENGTH).sum() / times[name]
+            share = times["plain"] / times[name]
+            yield Result(f"`{name}`", f"{speed / 1e6:.0f} M tokens/s", f"{share:.0%} of plain")

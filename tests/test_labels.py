@@ -220,6 +220,24 @@ def test_loss_weights_follow_crops_and_strands(layout):
         sk.MLMLoader(sk.Corpus.from_sequences(texts, codons), soft_masked_weight=0.1)
 
 
+@pytest.mark.parametrize(("k", "overlap"), [(1, False), (3, True), (6, False), (7, True)])
+def test_tracks_of_tagged_windows(k, overlap):
+    "A token's weight and its label are each the mean over the bases that it covers."
+    text = "".join(np.random.default_rng(0).choice(list("ACGTacgt"), 71))
+    bases, lower = sk.NucleotideTokenizer(k, overlap=overlap), [float(c.islower()) for c in text]
+    options = {"window": 40, "prefix": "species", "soft_masked": True}
+    corpus = build(bases, options, sequence=[text], species=["fly"], lower=[lower])
+    (masked,) = sk.MLMLoader(corpus, soft_masked_weight=0, shuffle=False)
+    labelled, lead = labels_of(corpus, token_labels="lower"), len(view_of(corpus).roles.head) + 1
+    for row, weights, labels in zip(corpus, masked["loss_weight"].tolist(), labelled, strict=True):
+        at, means = row["start"], []
+        for token in filter(str.isalpha, corpus.tokenizer.convert_ids_to_tokens(row["input_ids"])):
+            means.append(np.mean(lower[at : at + len(token)]))
+            at += 1 if overlap else len(token)
+        assert labels[: lead + len(means)] == pytest.approx([-100] * lead + means)
+        assert weights[: lead + len(means)] == pytest.approx([1] * lead + [1 - m for m in means])
+
+
 def one_update(out, model, loader):
     "The metrics before, and the weights after, one step of plain descent over the whole epoch."
     sgd = {"optim": "sgd", "learning_rate": 0.5, "max_grad_norm": 0, "num_train_epochs": 1}
@@ -239,19 +257,26 @@ def descended(model, loss):
     return model.state_dict()
 
 
-def test_the_trainer_takes_the_weighted_mean(tmp_path):
-    codons = sk.CodonTokenizer()
-    corpus = sk.Corpus.from_sequences(["atgGcc", "aaa", "cccgggttt"], codons, soft_masked=True)
-    options = {"soft_masked_weight": 0.01, "masking": sk.Masking(1)}  # the weights add up to < 1
-    model, (batch,) = tiny_esm(codons, **NO_DROPOUT), sk.MLMLoader(corpus, **options)
+def weighted(batch_size):
+    "A model, and a loader whose weights add up to less than 1."
+    codons, genes = sk.CodonTokenizer(), ["atgGcc", "aaa", "cccgggttt", "gat"]
+    corpus = sk.Corpus.from_sequences(genes, codons, soft_masked=True)
+    options = {"soft_masked_weight": 0.01, "masking": sk.Masking(1), "batch_size": batch_size}
+    return tiny_esm(codons, **NO_DROPOUT), sk.MLMLoader(corpus, **options)
+
+
+def assert_weighted_mean(metrics, trained):
+    model, (batch,) = weighted(4)
     logits = model(batch["input_ids"], batch["attention_mask"]).logits
     losses = functional.cross_entropy(logits.transpose(1, 2), batch["labels"], reduction="none")
     weights = batch["loss_weight"] * (batch["labels"] != -100)
     loss = (losses * weights).sum() / weights.sum()
-    loader = sk.MLMLoader(corpus, batch_size=1, **options)
-    metrics, trained = one_update(tmp_path, tiny_esm(codons, **NO_DROPOUT), loader)
     assert metrics["eval_loss"] == pytest.approx(loss.item(), abs=1e-5)
     torch.testing.assert_close(trained, descended(model, loss), atol=1e-4, rtol=1e-4)
+
+
+def test_the_trainer_takes_the_weighted_mean(tmp_path):
+    assert_weighted_mean(*one_update(tmp_path, *weighted(1)))
 
 
 @pytest.mark.filterwarnings("ignore:.*have no label")

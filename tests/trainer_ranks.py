@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 from helpers import ROOT
+from test_labels import assert_weighted_mean, one_update, weighted
 from test_trainer import SGD, corpus, evaluations, loader_of, pretrain, trainer_for
 
 from seqkit.__main__ import _main
@@ -16,6 +17,7 @@ trainer = trainer_for(out / "sgd", loader_of(corpus()), save_steps=3, **SGD)
 trainer.train()
 seen = {"weights": trainer.model.state_dict(), "log": trainer.state.log_history}
 torch.save(seen | {"evaluations": evaluations(out)}, out / f"rank{os.environ['RANK']}.pt")
+assert_weighted_mean(*one_update(out / "weighted", *weighted(1)))
 
 torch.distributed.destroy_process_group = lambda: None  # the next command needs the group
 assert _main(pretrain(out, "whole")) == 0

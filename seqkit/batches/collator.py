@@ -16,7 +16,7 @@ import torch
 from numpy.typing import ArrayLike, DTypeLike
 
 from .writer import Batch, Masker, Output, Shape, Writer, masker_for, writer_for
-from ..core.checks import FixedOptions, whole
+from ..core.checks import FixedOptions, column_names, whole
 from ..core.kernels import Array
 from ..core.process import process_group
 from ..core.rng import EXAMPLES, epoch_key, fold
@@ -25,7 +25,7 @@ from ..corpus import Corpus, view_of
 from ..corpus.cleaning import Cleaner, count_ids, warn_if_mismatched
 from ..examples.crop import Crop, Cropping, cropping, examples_of
 from ..examples.masking import Masking, Schedule
-from ..examples.tracks import Values, aligned_weights
+from ..examples.tracks import Values, chain_weights
 from ..tokenizers.roles import Roles, Tokenizer
 
 # %% ../../nbs/batches/collator.ipynb #e71de3b8
@@ -95,7 +95,7 @@ def _field(examples: Sequence[_Fields], name: str, rows: Rows) -> Array:
 
 
 def _with_tracks(
-    writer: Writer, examples: Sequence[_Fields], rows: Rows, roles: Roles, weights: str | None
+    writer: Writer, examples: Sequence[_Fields], rows: Rows, roles: Roles, weights: Sequence[str]
 ) -> Writer:
     "`writer` with the tracks that came with the examples."
 
@@ -104,8 +104,8 @@ def _with_tracks(
 
     masker, outputs = cast(Masker, writer.masker), dict(writer.outputs)
     if weights:
-        cells = enumerate(example[weights] for example in examples)
-        aligned = [aligned_weights(cell, rows[i], roles, f"example {i}") for i, cell in cells]
+        cells = enumerate([example[name] for name in weights] for example in examples)
+        aligned = [chain_weights(cell, rows[i], roles, f"example {i}") for i, cell in cells]
         masker = replace(masker, weights=track(np.concatenate(aligned), np.float32))
     if "special_tokens_mask" in examples[0]:
         allowed = track(_field(examples, "special_tokens_mask", rows) <= 0, np.uint8)
@@ -173,7 +173,8 @@ class MLMCollator(FixedOptions):
         wanted = {"return_rate": return_rate, "return_chain_ids": return_chain_ids}
         self._writer = writer_for(roles, cut, shape, masker, **wanted)
         self._counter = _Counter(None if seed is None else whole("seed", seed))
-        self._column, self._checked = masking.position_weights, False
+        self._columns = column_names("position_weights", masking.position_weights)
+        self._checked = False
         self._fix_options(MLMCollator.__init__)
 
     def __call__(
@@ -197,10 +198,10 @@ class MLMCollator(FixedOptions):
                 f"an example needs 'sequence' or 'input_ids', but has {list(keys)}. "
                 "Under Trainer, set remove_unused_columns=False"
             )
-        if self._column and self._column not in keys:
-            raise ValueError(f"position_weights needs dicts with the key {self._column!r}")
+        if lacking := [name for name in self._columns if name not in keys]:
+            raise ValueError(f"position_weights needs dicts with the key {lacking[0]!r}")
         if len(keys) > 1:
-            writer = _with_tracks(writer, fields, rows, roles, self._column)
+            writer = _with_tracks(writer, fields, rows, roles, self._columns)
         key, numbers = self._counter.take(len(rows))
         plan = examples_of(numbers, np.arange(len(rows)), rows.lengths, key, writer.crop)
         return writer.write(Chunks([rows]), plan)

@@ -144,10 +144,11 @@ class Corpus:
         unknown: Literal["token", "error"] = "token",
         genetic_code: int = 1,  # The NCBI code under which internal stop codons are counted
         separator: str | None = None,  # The token that parts chains, such as `"[SEP]"` or `"-"`
+        soft_masked: bool = False,  # Keep which bases were lower case, for `soft_masked_weight`
     ) -> "Corpus":
         "A corpus in memory from strings."
         options = keep_case, keep_gaps, keep_stop, unknown, genetic_code, separator
-        cleaner, name = Cleaner(tokenizer, *options), "the sequences"
+        cleaner, name = Cleaner(tokenizer, *options, soft_masked=soft_masked), "the sequences"
         store = in_memory([encode_shard(_table_of(sequences), cleaner, name)], cleaner, name)
         counts = np.array(store.summary.token_counts)
         warn_if_mismatched(counts, cleaner.roles, store.summary.report.rows, name)

@@ -23,6 +23,7 @@ import xxhash
 
 from ..core.process import progress_bar
 from ..core.rows import Rows, offsets_of
+from .alignment import with_tracks
 from .cleaning import Cleaner, count_ids
 from .report import Report, Summary
 from seqkit.corpus.store import (
@@ -58,7 +59,7 @@ def encode_shard(table: pa.Table, cleaner: Cleaner, name: str, tags: Tags | None
     ids, empty = cleaner.encode(texts, name, lambda row: str(names[row].as_py()), report)
     if tags:
         ids = with_tag(ids, len(cleaner.roles.head), tags.of(table, name))
-    table = table.drop_columns("sequence")
+    table = with_tracks(table.drop_columns("sequence"), texts, ids, cleaner, name, int(bool(tags)))
     if empty.any():
         table = table.filter(~empty)
         ids = Rows(ids.values[np.repeat(~empty, ids.lengths)], offsets_of(ids.lengths[~empty]))

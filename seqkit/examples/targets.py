@@ -14,7 +14,8 @@ import numpy as np
 
 from ..core.kernels import Array, array_at, empty, kernel
 from ..core.rng import ACTION, DRAWS, FORCE, RATE, REPLACE, SELECT, below, draw, fold, unit
-from .masking import Masking, rate_table, within_range
+from ..core.rows import within_range
+from .masking import Masking, rate_table
 from ..tokenizers.roles import Roles
 
 # %% ../../nbs/examples/targets.ipynb #e8b0fa08
