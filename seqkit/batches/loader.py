@@ -37,7 +37,7 @@ from ..corpus import Corpus
 from ..corpus.tracks import lower_case_of, weights_of
 from ..examples.crop import Crop
 from ..examples.masking import Masking, Schedule
-from ..examples.tracks import LossWeights, Values, hash_of_rows
+from ..examples.tracks import Values, hash_of_rows, loss_weights
 
 # %% ../../nbs/batches/loader.ipynb #4ba44798
 _Item = TypeVar("_Item")
@@ -243,7 +243,7 @@ class MLMLoader(Loader):
         outputs, masker = {}, _masker(masking, view)
         if (lower := soft_masked_weight) is not None:
             lower = float(share("soft_masked_weight", lower))
-            weights = LossWeights(view.joined(lower_case_of), lower)
+            weights = loss_weights(view.joined(lower_case_of), lower)
             outputs["loss_weight"] = Output(weights, 0, np.float32)
         extras = Extras(return_index, return_chain_ids, return_token_index, return_rate)
         schedule = masking.rate if isinstance(masking.rate, Schedule) else None

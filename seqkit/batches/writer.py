@@ -42,7 +42,7 @@ from seqkit.examples.targets import (
     rules_for,
     scratch_for,
 )
-from ..examples.tracks import ChainNumbers, OneChain, Places, Track, gather_ids
+from ..examples.tracks import ChainNumbers, OneChain, Places, Track, Values, gather_ids
 from ..tokenizers.roles import Roles
 
 # %% ../../nbs/batches/writer.ipynb #fd24060b
@@ -304,7 +304,10 @@ class Writer:
             batch["mask_rate"] = torch.from_numpy(rates)
         for name, (track, fill, dtype) in self.outputs.items():
             grid = np.empty(grids.shape[1:], dtype)
-            _scatter(track.cropped(tokens, plan, crop), plan, starts, fill, grid.ravel())
+            if isinstance(track, Values):
+                track.place(tokens, plan, crop, starts, fill, grid.ravel())
+            else:
+                _scatter(track.cropped(tokens, plan, crop), plan, starts, fill, grid.ravel())
             batch[name] = torch.from_numpy(grid)
         return cast(Batch, batch)
 

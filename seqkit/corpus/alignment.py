@@ -207,7 +207,9 @@ def with_tracks(
     "`table` with hidden columns on how `texts` became `ids`, in which `prefix` tags were put."
     columns = {}
     if set(table.column_names) - _NO_TRACKS:
-        columns[LETTERS] = runs_of(plain_spaces(texts), cleaner)
+        runs = runs_of(texts, cleaner)
+        spaced = plain_spaces(texts) if len(runs.values) else texts
+        columns[LETTERS] = runs if spaced is texts else runs_of(spaced, cleaner)
     if cleaner.soft_masked:
         texts, cover = plain_spaces(texts), coverage(cleaner.roles)
         cover = cover._replace(lead=cover.lead + prefix)
