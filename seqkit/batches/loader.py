@@ -173,23 +173,23 @@ def _masker(masking: Masking, sources: Sources) -> Masker:
     return replace(masker, weights=Values(weights, np.float32))
 
 
-def _recorded_masking(
-    masking: Masking, masker: Masker, sources: Sources, lower_case: float | None
-) -> dict[str, Setting]:
-    "A masking's fields, with a hash for each that stands for a table."
-    values: dict[str, str] = {}
-    if isinstance(masking.rate, Schedule):
-        values["rate"] = repr(masking.rate)
+def _recorded_masking(masking: Masking, masker: Masker) -> dict[str, Setting]:
+    "A masking's fields, with a hash for each that stands for a small table."
+    values = {"rate": repr(masking.rate)} if isinstance(masking.rate, Schedule) else {}
     if callable(masking.rate) and not values:
         values["rate"] = hash_of(masker.rules.rates)
     if masking.token_weights:
         values["token_weights"] = hash_of(masker.scheme.token_weights)
-    if isinstance(masker.weights, Values):
-        views, weights = zip(sources.views, sources.first_rows, strict=False), masker.weights.rows
-        rows = np.concatenate([first + v.store_rows(np.arange(len(v))) for v, first in views])
-        values["position_weights"] = hash_of_rows(weights, rows)
-    own = recorded(masking, "masking.") | {f"masking.{n}": Setting(v) for n, v in values.items()}
-    return own | {"soft_masked_weight": Setting(lower_case)}
+    return recorded(masking, "masking.") | {f"masking.{n}": Setting(v) for n, v in values.items()}
+
+
+def _with_weights(own: dict[str, Setting], masker: Masker, sources: Sources) -> dict[str, Setting]:
+    "`own` with a hash of any position weights, which takes a pass over them."
+    if not isinstance(masker.weights, Values):
+        return own
+    views = zip(sources.views, sources.first_rows, strict=False)
+    rows = np.concatenate([first + v.store_rows(np.arange(len(v))) for v, first in views])
+    return own | {"masking.position_weights": Setting(hash_of_rows(masker.weights.rows, rows))}
 
 # %% ../../nbs/batches/loader.ipynb #86400c9b
 class MLMLoader(Loader):
@@ -249,5 +249,6 @@ class MLMLoader(Loader):
         schedule = masking.rate if isinstance(masking.rate, Schedule) else None
         stream = stream_for(corpus, view, settings, fixed_shapes, extras, outputs, masker, schedule)
         super().__init__(corpus, stream, rank, world_size, prefetch)
-        self._own_settings = partial(_recorded_masking, masking, masker, view, lower)
+        own = _recorded_masking(masking, masker) | {"soft_masked_weight": Setting(lower)}
+        self._own_settings = partial(_with_weights, own, masker, view)
         self._fix_options(MLMLoader.__init__)
