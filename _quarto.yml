@@ -29,6 +29,7 @@ website:
           - tutorials/secondary_structure.ipynb
           - tutorials/codon_model.ipynb
           - tutorials/paired_chains.ipynb
+          - tutorials/genome.ipynb
           - tutorials/promoters.ipynb
           - tutorials/variants.ipynb
           - tutorials/audit.ipynb
