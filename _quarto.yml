@@ -80,8 +80,11 @@ website:
               - corpus/distributed.ipynb
               - corpus/views.ipynb
               - corpus/groups.ipynb
+              - corpus/lookup.ipynb
               - corpus/clusters.ipynb
               - corpus/splits.ipynb
+              - corpus/concat.ipynb
+              - corpus/saving.ipynb
           - section: "examples: a row to an example"
             contents:
               - examples/crop.ipynb

@@ -240,12 +240,12 @@ def test_a_damaged_shard_is_named_and_rebuilt(source, store, harm):
 def test_a_newer_format_is_neither_opened_nor_replaced(source, store):
     sk.Corpus.build(source, tokenizer, path=store)
     manifest = store / "seqkit.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 3}))
     for call in (
         lambda: sk.Corpus.open(store),
         lambda: sk.Corpus.build(source, tokenizer, path=store),
     ):
-        with pytest.raises(ValueError, match="version 2"):
+        with pytest.raises(ValueError, match="version 3"):
             call()
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from ..core.checks import one_of
 from ..core.kernels import Array
 from ..core.rng import EXAMPLES, MEMBER, ORDER, epoch_key, folded, permute
-from ..core.rows import Chunks, Rows, hash_of, naming, offsets_of
+from ..core.rows import Chunks, Rows, naming, offsets_of
 from ..corpus import View
 from ..examples.crop import Cropping, Plan, examples_of
 
@@ -68,12 +68,10 @@ class RowSampler:
 class ClusterSampler(RowSampler):
     "One member of each cluster in an epoch."
 
-    @cached_property
+    @property
     def members(self) -> Rows:
         "The rows of each cluster."
-        clusters = np.asarray(self.view.clusters)
-        sizes = np.unique(clusters, return_counts=True)[1]
-        return Rows(np.argsort(clusters, kind="stable"), offsets_of(sizes))
+        return self.view.members
 
     def __len__(self) -> int:
         return len(self.members)
@@ -83,7 +81,7 @@ class ClusterSampler(RowSampler):
         return np.asarray(self.members.values[first + folded(key, counters) % (end - first)])
 
     def identity(self) -> dict[str, str | None]:
-        return {"clusters": hash_of(self.members.values) + hash_of(self.members.offsets)}
+        return {"clusters": self.view.members_hash}
 
 # %% ../../nbs/batches/sampler.ipynb #904e531b
 Sample: TypeAlias = Literal["rows", "clusters"]

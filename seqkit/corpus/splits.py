@@ -19,7 +19,7 @@ from ..core.checks import share, whole
 from ..core.kernels import Array, kernel
 from ..core.rng import SPLIT, epoch_key, fold_each, folded
 from .groups import Groups, blocks, index_type, row_hashes, text_hashes
-from .views import View
+from .views import View, all_lengths, pieces_of
 
 # %% ../../nbs/corpus/splits.ipynb #6ef8b6c0
 @kernel
@@ -78,7 +78,7 @@ def choose(draws: Array, fraction: float) -> Choice:
 def _labels(view: View, name: str) -> Array:
     "A hash of each row's value in a column. A missing or blank one gets a negative of its own."
     labels, start = np.empty(len(view), np.int64), 0
-    for values in view.pieces(name):
+    for values in pieces_of(view, name):
         try:
             texts = pc.cast(values, pa.large_string()).fill_null("")
         except pa.ArrowException:
@@ -206,7 +206,7 @@ def _doubts(view: View, rest: Array, choice: Choice, fraction: float) -> Iterato
             f"because they form only {choice.groups:,} groups, of up to {choice.largest:,} rows"
         )
         return
-    lengths = view.all_lengths()
+    lengths = all_lengths(view)
     tokens = lengths.sum(where=held) / lengths.sum()
     if not 1 / 3 <= tokens / (1 - tokens) / (fraction / (1 - fraction)) <= 3:
         yield (

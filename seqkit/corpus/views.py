@@ -15,10 +15,20 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 
 from ..core.kernels import Array, kernel
-from ..core.rows import Chunks, DamagedError, Directory, check_ids, fetch, lengths_of, naming
+from seqkit.core.rows import (
+    Chunks,
+    DamagedError,
+    Directory,
+    Rows,
+    check_ids,
+    fetch,
+    hash_of,
+    lengths_of,
+    naming,
+    offsets_of,
+)
 from .groups import BLOCK, blocks
 from .store import Store
 from ..tokenizers.roles import Roles, roles_of
@@ -47,7 +57,7 @@ def validated(data: pa.Array | pa.RecordBatch) -> pa.Array | pa.RecordBatch:
 def _picked(batch: pa.RecordBatch, rows: Array) -> list[pa.RecordBatch]:
     "The sorted `rows` of a batch. Only what is read is checked, so a few rows cost little."
     span = batch.slice(rows[0], rows[-1] + 1 - rows[0])
-    if len(span) > 4096 * len(rows):
+    if len(span) > 256 * len(rows):
         return [validated(batch.slice(row, 1)) for row in rows]
     return [validated(span).take(rows - rows[0])]
 
@@ -79,6 +89,7 @@ class View:
     store: Store
     rows: Array | None  # the store's row for each index; None for all of them
     clusters: Array | None
+    clustering: str | None = None  # the same for views whose cluster numbers mean the same
 
     def __len__(self) -> int:
         return len(self.store) if self.rows is None else len(self.rows)
@@ -102,7 +113,7 @@ class View:
 
     def reading(self) -> AbstractContextManager[None]:
         "Within this block, a kernel's complaint of damage names the corpus."
-        return naming(self.store.path)
+        return naming(self.store.name)
 
     def store_rows(self, index: Array) -> Array:
         "The store's row for each of `index`."
@@ -112,39 +123,14 @@ class View:
         "The store's row for each index from `block.start` to `block.stop`."
         return self.store_rows(np.arange(block.start, block.stop))
 
-    def all_lengths(self) -> Array:
-        "The number of tokens in every row."
-        lengths = np.empty(len(self), np.int64)
-        for block in blocks(len(self)):
-            lengths[block] = self.lengths(np.arange(block.start, block.stop))
-        return lengths
-
     def lengths(self, index: Array) -> Array:
         "The number of tokens in each of the rows `index`."
         with self.reading():
             return lengths_of(self.chunks.directory, self.store_rows(index))
 
-    def pieces(self, name: str) -> Iterator[pa.Array]:
-        "Every row's value in one column, some rows at a time."
-        if name not in self.store.names:
-            raise ValueError(f"the corpus has no column {name!r}, only {self.store.names}")
-        for piece in self.batches([name]):
-            yield piece[name]
-
     def column(self, name: str) -> pa.ChunkedArray:
         "Every row's value in one column."
-        return pa.chunked_array(self.pieces(name))
-
-    def batches(self, names: list[str], size: int = BLOCK) -> Iterator[pa.RecordBatch]:
-        "Some columns of every row, at most `size` rows at a time."
-        with self.reading():
-            if self.rows is None:
-                for batch in self.store.batches:
-                    checked = validated(batch.select(names))
-                    yield from (checked.slice(at, size) for at in range(0, len(batch), size))
-            else:
-                for at in range(0, len(self), size):
-                    yield from _taken(self.store, names, self.rows[at : at + size])
+        return pa.chunked_array(pieces_of(self, name))
 
     @cached_property
     def token_counts(self) -> Array:
@@ -158,10 +144,60 @@ class View:
     @cached_property
     def digest(self) -> str:
         "A hash of the rows and their order, by which a saved loader state knows them."
-        if self.rows is None:
-            return self.store.summary.digest
-        rows = np.ascontiguousarray(self.rows, np.int64)
-        return f"{self.store.summary.digest}/{xxhash.xxh3_64_hexdigest(rows.data)}"
+        whole = self.store.summary.digest
+        return whole if self.rows is None else f"{whole}/{hash_of(np.asarray(self.rows, np.int64))}"
+
+    def with_clusters(self, clusters: Array) -> "View":
+        "The same rows, in these clusters."
+        return View(self.store, self.rows, clusters, self.digest + hash_of(clusters))
+
+    def select(self, index: Array) -> "View":
+        "The rows `index`, with their clusters."
+        clusters = None if self.clusters is None else self.clusters[index]
+        return View(self.store, self.store_rows(index), clusters, self.clustering)
+
+    @cached_property
+    def members(self) -> Rows:
+        "The rows of each cluster. A saved view has them ready."
+        if (saved := self.store.clusters) and saved.numbers is self.clusters:
+            return saved.members
+        clusters = np.asarray(self.clusters)
+        sizes = np.unique(clusters, return_counts=True)[1]
+        return Rows(np.argsort(clusters, kind="stable"), offsets_of(sizes))
+
+    @cached_property
+    def members_hash(self) -> str:
+        "By which a saved loader state knows the clusters."
+        if (saved := self.store.clusters) and saved.numbers is self.clusters:
+            return saved.members_hash
+        return hash_of(self.members.values) + hash_of(self.members.offsets)
+
+# %% ../../nbs/corpus/views.ipynb #faf068c5
+def all_lengths(view: View) -> Array:
+    "The number of tokens in every row."
+    lengths = np.empty(len(view), np.int64)
+    for block in blocks(len(view)):
+        lengths[block] = view.lengths(np.arange(block.start, block.stop))
+    return lengths
+
+
+def batches_of(view: View, names: list[str], size: int = BLOCK) -> Iterator[pa.RecordBatch]:
+    "Some columns of every row, at most `size` rows at a time."
+    with view.reading():
+        if view.rows is None:
+            for batch in view.store.batches:
+                checked = validated(batch.select(names))
+                yield from (checked.slice(at, size) for at in range(0, len(batch), size))
+        else:
+            for at in range(0, len(view), size):
+                yield from _taken(view.store, names, view.rows[at : at + size])
+
+
+def pieces_of(view: View, name: str) -> Iterator[pa.Array]:
+    "Every row's value in one column, some rows at a time."
+    if name not in view.store.names:
+        raise ValueError(f"the corpus has no column {name!r}, only {view.store.names}")
+    return (batch[name] for batch in batches_of(view, [name]))
 
 # %% ../../nbs/corpus/views.ipynb #18b2490a
 def row_of(view: View, index: int) -> dict[str, Any]:
