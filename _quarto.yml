@@ -79,12 +79,12 @@ website:
               - corpus/store.ipynb
               - corpus/distributed.ipynb
               - corpus/views.ipynb
-              - corpus/groups.ipynb
-              - corpus/lookup.ipynb
-              - corpus/clusters.ipynb
-              - corpus/splits.ipynb
               - corpus/concat.ipynb
               - corpus/saving.ipynb
+              - corpus/clusters.ipynb
+              - corpus/lookup.ipynb
+              - corpus/splits.ipynb
+              - corpus/groups.ipynb
           - section: "examples: a row to an example"
             contents:
               - examples/crop.ipynb

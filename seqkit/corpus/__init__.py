@@ -19,12 +19,14 @@ from ..core.kernels import Array
 from .building import Job, encode_shard, in_memory, on_disk, shards_of, warn_of_doubts
 from .cleaning import Cleaner, warn_if_mismatched
 from .clusters import join_clusters, labelled_clusters
+from .concat import concatenated
 from .distributed import engine_named
 from .report import Report
+from .saving import save_view, verify_store
 from .splits import split_flags
 from .store import Store, open_store
 from .views import View as View
-from .views import chosen_from, row_of
+from .views import all_lengths, chosen_from, row_of
 from .windows import Cutting
 from ..readers import MAX_RECORD_LENGTH, Format, Reader, Source
 from ..tokenizers.roles import Tokenizer
@@ -75,8 +77,10 @@ def _folder(path: str | os.PathLike[str]) -> Path:
 class Corpus:
     """Rows of token ids, each with its id and its source's other columns.
 
-    Make one with `build`, `from_sequences` or `open`. It never changes; `select`, `split`
-    and `with_clusters` give views that share its data."""
+    Make one with `build`, `from_sequences` or `open`. It never changes; `select`, `split`,
+    `with_clusters` and `concat` give views that share its data."""
+
+    _clustering: str | None = None
 
     def __init__(
         self, _store: Store, _view: Array | None = None, _clusters: Array | None = None
@@ -157,10 +161,26 @@ class Corpus:
     @classmethod
     def open(
         cls,
-        path: str | os.PathLike[str],  # The folder that `build` stored it in
+        path: str | os.PathLike[str],  # The folder that `build` or `save` stored it in
     ) -> "Corpus":
         "Map a stored corpus, without reading its rows. A damaged or newer one raises `ValueError`."
         return cls(open_store(_folder(path)))
+
+    @classmethod
+    def concat(
+        cls,
+        corpora: Iterable["Corpus"],  # Corpora or views with one vocabulary
+    ) -> "Corpus":
+        "The rows of each corpus in turn, without a copy. A column that one lacks is `None` there."
+        if isinstance(corpora, Corpus):
+            raise ValueError("corpora must be a list of corpora, not a single one")
+        return cls._showing(concatenated([*map(view_of, corpora)]))
+
+    @classmethod
+    def _showing(cls, view: View) -> "Corpus":
+        corpus = cls(view.store, view.rows, view.clusters)
+        corpus._clustering = view.clustering
+        return corpus
 
     def __len__(self) -> int:
         return len(view_of(self))
@@ -188,12 +208,12 @@ class Corpus:
     @property
     def lengths(self) -> Array:
         "Each row's number of tokens, end tokens included."
-        return view_of(self).all_lengths()
+        return all_lengths(view_of(self))
 
     @property
     def clusters(self) -> Array | None:
         "Each row's cluster number, after `with_clusters`."
-        return self._clusters
+        return view_of(self).clusters
 
     def column(
         self,
@@ -207,9 +227,7 @@ class Corpus:
         rows: Sequence[int] | Array | slice,  # Row numbers, a slice, or one boolean for each row
     ) -> "Corpus":
         "A view of some rows, in the order given."
-        chosen = chosen_from(rows, len(self))
-        clusters = None if self._clusters is None else self._clusters[chosen]
-        return type(self)(self._store, view_of(self).store_rows(chosen), clusters)
+        return self._showing(view_of(self).select(chosen_from(rows, len(self))))
 
     def with_clusters(
         self,
@@ -217,11 +235,10 @@ class Corpus:
         clusters: str | os.PathLike[str] | Sequence[object] | Array,
     ) -> "Corpus":
         "A view that knows each row's cluster. A warning counts the ids that a file lacks."
+        view = view_of(self)
         if isinstance(clusters, str | os.PathLike):
-            labels = join_clusters(view_of(self).column("id"), clusters)
-        else:
-            labels = labelled_clusters(clusters, len(self))
-        return type(self)(self._store, self._view, np.unique(labels, return_inverse=True)[1])
+            return self._showing(view.with_clusters(join_clusters(view, clusters)))
+        return self._showing(view.with_clusters(labelled_clusters(clusters, len(view))))
 
     def split(
         self,
@@ -234,9 +251,30 @@ class Corpus:
         rest, held = split_flags(view_of(self), fraction, seed, by)
         return self.select(rest), self.select(held)
 
+    def save(
+        self,
+        path: str | os.PathLike[str],  # A new or empty folder, or a stored corpus to replace
+        *,
+        progress: bool = True,  # Show how far a long copy has got
+    ) -> "Corpus":
+        "Store a copy of these rows with their clusters, for `open`. Returns the stored corpus."
+        return type(self)(save_view(view_of(self), _folder(path), progress))
+
+    def verify(
+        self,
+        *,
+        progress: bool = True,  # Show how far a long check has got
+    ) -> None:
+        "Read the whole store, and raise `ValueError` if a byte of it has changed."
+        verify_store(self._store, progress)
+
 # %% ../../nbs/corpus/corpus.ipynb #4ca7a302
 def view_of(corpus: Corpus) -> View:
     "What the layers that make batches read from `corpus`. Keep it: it remembers its answers."
     if not isinstance(corpus, Corpus):
         raise ValueError(f"expected a Corpus, from Corpus.build, not {type(corpus).__name__}")
-    return View(corpus._store, corpus._view, corpus._clusters)
+    store = corpus._store
+    if store.clusters and corpus._clusters is None:  # a saved view, as it was opened
+        clustering = store.summary.digest + store.clusters.members_hash
+        return View(store, None, store.clusters.numbers, clustering)
+    return View(store, corpus._view, corpus._clusters, corpus._clustering)

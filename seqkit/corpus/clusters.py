@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv
 
 from ..core.kernels import Array
 from .groups import Groups, blocks, index_type
@@ -21,7 +22,7 @@ from .lookup import Piles
 from .views import View, pieces_of
 from ..readers.files import File, find_files
 
-# %% ../../nbs/corpus/clusters.ipynb #0e47a066
+# %% ../../nbs/corpus/clusters.ipynb #7d834cd7
 class _Lines(NamedTuple):
     "Some lines of a cluster table: a name for the cluster, and the member's."
 
@@ -41,9 +42,31 @@ def _refuse_others(lines: pa.Array, understood: pa.Array, file: File, before: in
         )
 
 
+def _plain_pairs(block: str) -> _Lines | None:
+    "A block that is just as MMseqs2 wrote it, through Arrow's faster reader. None for any other."
+    if any(mark in block for mark in " #>"):
+        return None
+    try:
+        table = csv.read_csv(
+            pa.py_buffer(block.encode()),
+            csv.ReadOptions(use_threads=False, block_size=2**24, column_names=["a", "b"]),
+            csv.ParseOptions(delimiter="\t", quote_char=False, ignore_empty_lines=False),
+            csv.ConvertOptions(column_types=dict.fromkeys("ab", pa.large_string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    clusters, members = (column.combine_chunks() for column in table.columns)
+    filled = all(pc.min(pc.binary_length(names)).as_py() for names in (clusters, members))
+    return _Lines(clusters, members, False) if filled else None
+
+# %% ../../nbs/corpus/clusters.ipynb #0e47a066
 def _lines_of(file: File, index: int) -> Iterator[_Lines]:
     before = clusters = 0  # lines and CD-HIT clusters so far
     for block in file.blocks("utf-8", 2**20, size=2**21):
+        if not clusters and (plain := _plain_pairs(block)):
+            before += len(plain.members)
+            yield plain
+            continue
         lines = pc.split_pattern(pa.array([block[:-1]], pa.large_string()), "\n").flatten()
         heads = pc.starts_with(lines, ">Cluster")
         numbers = clusters + np.cumsum(np.asarray(heads))
@@ -101,7 +124,7 @@ class _Table:
     def _firsts(self, names: Piles) -> Array:
         "The first line with each line's name. One that gave none goes with the line before."
         firsts = np.full(self.size, -1, index_type(self.size))
-        names.find_in(names, firsts)
+        names.find_firsts(firsts)
         for block in blocks(self.size):
             part = firsts[max(block.start - 1, 0) : block.stop]
             part[:] = part[np.maximum.accumulate(np.arange(len(part)) * (part >= 0))]
@@ -158,11 +181,11 @@ def _ambiguous(view: View, lines: Array, table: _Table) -> Array:
         np.add.at(room, table.first[repeats], room.dtype.type(table.from_cd_hit))
     for block in blocks(len(lines)):
         np.subtract.at(room, lines[block], room.dtype.type(1))
-    crowded = (room < 0)[lines] & (lines >= 0)
-    if crowded.any():  # rows with the very same id count as one
+    if (room[:-1] < 0).any():  # rows with the very same id count as one
+        crowded = (room < 0)[lines] & (lines >= 0)
         with Piles() as ids:
             _deal(view, crowded, ids)
-            ids.find_in(ids, firsts := np.arange(len(view), dtype=room.dtype))
+            ids.find_firsts(firsts := np.arange(len(view), dtype=room.dtype))
         for block in blocks(len(lines)):
             again = firsts[block] != np.arange(block.start, block.stop)
             np.add.at(room, lines[block][again], room.dtype.type(1))
@@ -201,17 +224,16 @@ def _check_unlisted(view: View, unlisted: Array, table: _Table) -> None:
     )
 
 
-def _numbered(lines: Array, firsts: Array) -> Array:
-    "Clusters from 0 up, in the order of their `firsts`; then one for each row whose line is -1."
-    numbers = np.zeros(len(firsts), firsts.dtype)
-    for block in blocks(len(lines)):
-        numbers[firsts[lines[block][lines[block] >= 0]]] = 1
-    count = int(np.cumsum(numbers, dtype=numbers.dtype, out=numbers)[-1])
-    clusters = np.empty(len(lines), np.int64)
-    for block in blocks(len(lines)):
-        unlisted = lines[block] < 0
+def _numbered(labels: Array, size: int) -> Array:
+    "Clusters from 0 up, in the order of their `labels` below `size`; then one for each -1."
+    numbers = np.zeros(size + 1, index_type(size))
+    numbers[labels] = 1
+    count = int(np.cumsum(numbers, dtype=numbers.dtype, out=numbers)[-2])
+    clusters = np.empty(len(labels), np.int64)
+    for block in blocks(len(labels)):
+        unlisted = labels[block] < 0
         own = count + np.cumsum(unlisted)
-        clusters[block] = np.where(unlisted, own, numbers[firsts[lines[block]]]) - 1
+        clusters[block] = np.where(unlisted, own, numbers[labels[block]]) - 1
         count = int(own[-1])
     return clusters
 
@@ -228,13 +250,15 @@ def join_clusters(view: View, source: str | os.PathLike[str]) -> Array:
     _check_ambiguous(view, lines, shortened, table)
     _check_unlisted(view, lines < 0, table)
     groups, ours = Groups(table.cluster), np.zeros(table.size + 1, np.bool_)
-    ours[lines] = True
+    ours[lines if table.from_cd_hit else []] = True
     for repeats in table.repeats():
         if table.from_cd_hit:  # a cut name that none of our rows has must not link two clusters
             repeats = repeats[ours[table.first[repeats]]]
         groups.link(repeats, table.first[repeats])
-    del table, shortened_for  # its memory is needed
-    return _numbered(lines, groups.firsts())
+    firsts = groups.firsts()
+    for block in blocks(len(lines)):  # from each row's line to its cluster's first line
+        lines[block] = np.where(lines[block] < 0, -1, firsts[lines[block]])
+    return _numbered(lines, table.size)
 
 # %% ../../nbs/corpus/clusters.ipynb #ca6bb917
 def labelled_clusters(labels: Sequence[object] | Array, rows: int) -> Array:
@@ -256,6 +280,6 @@ def labelled_clusters(labels: Sequence[object] | Array, rows: int) -> Array:
             array = array.cast(pa.large_string())
             array = pc.if_else(pc.equal(pc.utf8_trim_whitespace(array), ""), None, array)
         found = pc.index_in(array, value_set=pc.unique(array).drop_null())
-        return _numbered(found.fill_null(-1).to_numpy(), np.arange(rows, dtype=index_type(rows)))
+        return _numbered(found.fill_null(-1).to_numpy(), rows)
     except (pa.ArrowException, OverflowError) as error:
         raise ValueError(f"cluster labels must be all text or all numbers ({error})") from None

@@ -16,10 +16,10 @@ import pyarrow.compute as pc
 
 from ..core.kernels import Array
 from ..core.rows import offsets_of
-from .groups import text_hashes
+from .groups import BLOCK, text_hashes
 
 # %% ../../nbs/corpus/lookup.ipynb #1c6467c8
-PILES = 64
+PILES = 256
 _SCHEMA = pa.schema({"name": pa.large_string(), "number": pa.int64()})
 
 
@@ -27,6 +27,7 @@ class Piles(AbstractContextManager["Piles"]):
     "Names, each with a number. Beyond a few megabytes they lie in a temporary file."
 
     def __init__(self) -> None:
+        self._waiting: list[pa.RecordBatch] = []
         self._file = tempfile.SpooledTemporaryFile(2**22)  # noqa: SIM115
         self._pieces: defaultdict[int, list[range]] = defaultdict(list)  # each pile's bytes
 
@@ -34,14 +35,25 @@ class Piles(AbstractContextManager["Piles"]):
         self._file.close()
 
     def add(self, names: pa.LargeStringArray, numbers: Array) -> None:
-        "Deal some more names."
-        piles = (text_hashes(names) % PILES).astype(np.uint8)
-        order, starts = np.argsort(piles, kind="stable"), offsets_of(np.bincount(piles))
-        dealt = pa.record_batch([names.take(order), numbers[order]], schema=_SCHEMA)
+        "Take some more names. They are dealt in large lots."
+        self._waiting.append(pa.record_batch([names, numbers], schema=_SCHEMA))
+        if sum(map(len, self._waiting)) >= BLOCK:
+            self._dealt()
+
+    def _dealt(self) -> set[int]:
+        "Deal the names that wait. Returns the piles that hold any."
+        if self._waiting:
+            self._write(pa.concat_batches(self._waiting))
+            self._waiting.clear()
+        return set(self._pieces)
+
+    def _write(self, lot: pa.RecordBatch) -> None:
+        piles = (text_hashes(lot["name"]) & (PILES - 1)).astype(np.uint8)
+        dealt = lot.take(np.argsort(piles, kind="stable"))
+        starts, start = offsets_of(np.bincount(piles)), self._file.seek(0, 2)
         for pile in np.flatnonzero(np.diff(starts)).tolist():
-            start = self._file.seek(0, 2)
-            self._file.write(dealt[starts[pile] : starts[pile + 1]].serialize())
-            self._pieces[pile].append(range(start, self._file.tell()))
+            size = self._file.write(dealt[starts[pile] : starts[pile + 1]].serialize())
+            self._pieces[pile].append(range(start, start := start + size))
 
     def _pile(self, pile: int) -> pa.RecordBatch:
         pieces = []
@@ -52,9 +64,15 @@ class Piles(AbstractContextManager["Piles"]):
 
     def find_in(self, listed: "Piles", found: Array) -> None:
         "Set `found[number]` to the number of the first equal name in `listed`, if there is one."
-        for pile in self._pieces.keys() & listed._pieces.keys():
-            ours = self._pile(pile)
-            theirs = ours if listed is self else listed._pile(pile)
+        for pile in self._dealt() & listed._dealt():
+            ours, theirs = self._pile(pile), listed._pile(pile)
             places = pc.index_in(ours["name"], value_set=theirs["name"])
             numbers = ours["number"].filter(places.is_valid()).to_numpy()
             found[numbers] = theirs["number"].take(places.drop_null()).to_numpy()
+
+    def find_firsts(self, found: Array) -> None:
+        "As `find_in(self, found)`, in half the time."
+        for pile in map(self._pile, self._dealt()):
+            codes = pile["name"].dictionary_encode().indices.to_numpy()  # rising, as they appear
+            numbers = pile["number"].to_numpy()
+            found[numbers] = numbers[np.diff(np.maximum.accumulate(codes), prepend=-1) > 0][codes]
