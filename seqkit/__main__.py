@@ -9,6 +9,7 @@ __all__ = []
 import argparse
 import json
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -121,10 +122,16 @@ _MODEL = "a folder or hub name to train further, with its tokenizer"
 _PRETRAINING: _Flags = {
     "model": _flag(f"{_MODEL}; or a new model's config.json", required=True),
     "valid": _flag(
-        "held-out sequences; repeat it for several files", action="append", metavar="FILE"
+        "held-out sequences; repeat it for several files, or once for each source of a mixture",
+        action="append",
+        metavar="FILE",
     ),
 }
-_BATCHES = _TOKENIZER | _READING | _CLUSTERS | _LOADING | _MASKING
+_MIXING: _Flags = {
+    "weights": _flag("mix the sources, with a weight for each", type=float, nargs="+", metavar="W"),
+    "by": _flag("what the weights are shares of (default: tokens)", choices=["tokens", "rows"]),
+}
+_BATCHES = _TOKENIZER | _READING | _CLUSTERS | _MIXING | _LOADING | _MASKING
 
 # %% ../nbs/models/cli.ipynb #c8cb3fff
 def _pick(given: _Given, flags: _Flags) -> _Given:
@@ -181,11 +188,11 @@ def _read(
     return sk.Corpus.build(files, tokenizer, path=path, **_pick(given, _READING | _ENGINE))
 
 
-def _has_vocabulary(corpus: "sk.Corpus", name: str) -> bool:
+def _has_vocabulary(corpus: "sk.Corpus | sk.Mixture", name: str) -> bool:
     "Whether the ids are those of the tokenizer `name`, but for tags that --prefix added."
-    from seqkit.corpus import view_of
+    from seqkit.batches.mixture import sources_of
 
-    roles, vocabulary = view_of(corpus).roles, _tokenizer(name).get_vocab()
+    roles, vocabulary = sources_of(corpus).roles, _tokenizer(name).get_vocab()
     new = {i for i in range(len(vocabulary), roles.size) if roles.prefix and roles.tags[i]}
     return vocabulary == {t: i for t, i in corpus.tokenizer.get_vocab().items() if i not in new}
 
@@ -222,6 +229,23 @@ def _corpus(given: _Given) -> "sk.Corpus":
     return corpus
 
 
+def _data(given: _Given) -> "sk.Corpus | sk.Mixture":
+    "What a command makes batches of: one corpus, or with --weights a mixture."
+    if "weights" not in given:
+        if "by" in given:
+            raise ValueError("--by needs --weights")
+        return _corpus(given)
+    if len(given["weights"]) != len(given["files"]):
+        raise ValueError(f"--weights needs a number for each of the {len(given['files'])} sources")
+    if "clusters" in given:
+        raise ValueError("a mixture takes each source's clusters from `split`, not from --clusters")
+    first, *others = given["files"]
+    corpora = [_source([first], given)]
+    corpora += [_source([name], given, corpora[0].tokenizer) for name in others]
+    _say(mixture := sk.Mixture(corpora, **_pick(given, _MIXING)))
+    return mixture
+
+
 def _loader_options(given: _Given) -> _Given:
     return _pick(given, _LOADING) | {"masking": sk.Masking(**_pick(given, _MASKING))}
 
@@ -238,7 +262,7 @@ def _split(given: _Given) -> None:
 
 
 def _stats(given: _Given) -> None:
-    options, corpus = _loader_options(given), _corpus(given)
+    options, corpus = _loader_options(given), _data(given)
     from seqkit.audit.stats import quick_stats
 
     extent, stats = quick_stats(sk.MLMLoader(corpus, **options))
@@ -247,7 +271,7 @@ def _stats(given: _Given) -> None:
         stats.plot().savefig(given["plot"], dpi=120)
 
 # %% ../nbs/models/cli.ipynb #63335ae1
-def _new_model(path: Path, corpus: "sk.Corpus", seed: int) -> "PreTrainedModel":
+def _new_model(path: Path, corpus: "sk.Corpus | sk.Mixture", seed: int) -> "PreTrainedModel":
     "A model with random weights. Ids that its configuration leaves out are the tokenizer's."
     from transformers import AutoConfig, AutoModelForMaskedLM, set_seed
 
@@ -264,7 +288,7 @@ def _new_model(path: Path, corpus: "sk.Corpus", seed: int) -> "PreTrainedModel":
     return model
 
 
-def _model(given: _Given, corpus: "sk.Corpus") -> "PreTrainedModel":
+def _model(given: _Given, corpus: "sk.Corpus | sk.Mixture") -> "PreTrainedModel":
     "The model that --model names."
     from transformers import AutoModelForMaskedLM, set_seed
 
@@ -296,7 +320,7 @@ def _training() -> Iterator[None]:
 
 
 def _train(given: _Given) -> None:
-    options, corpus = _loader_options(given), _corpus(given)
+    options, corpus = _loader_options(given), _data(given)
     import torch
 
     from seqkit.models.train import own_device
@@ -352,10 +376,11 @@ def _training_arguments(given: _Given) -> tuple["TrainingArguments", _Given]:
 
 
 def _loaders(
-    given: _Given, batches: _Given, corpus: "sk.Corpus", model: "PreTrainedModel"
+    given: _Given, batches: _Given, corpus: "sk.Corpus | sk.Mixture", model: "PreTrainedModel"
 ) -> tuple["sk.MLMLoader", "sk.MLMLoader"]:
     "Loaders for training and evaluation, with defaults that suit the model."
-    from seqkit.models.train import full_length, held_out_split
+    from seqkit.models.sizing import full_length
+    from seqkit.models.train import held_out_split
 
     options: _Given = {"max_length": full_length(model) or 1024, "keep_ends": True}
     options |= _loader_options(given)
@@ -367,8 +392,11 @@ def _loaders(
     held_out: _Given = options | {"sample": "rows", "world_size": 1}  # the Trainer shares it out
     if "eval_batch_size" in batches:
         held_out |= {"batch_size": batches["eval_batch_size"], "max_tokens": None}
-    valid = None
-    if "valid" in given:
+    valid: sk.Corpus | sk.Mixture | None = None
+    if isinstance(corpus, sk.Mixture) and len(given.get("valid", ())) == len(corpus.corpora):
+        parts = [_source([name], given, corpus.tokenizer) for name in given["valid"]]
+        valid = sk.Mixture(parts, corpus.weights, by=corpus.by)
+    elif "valid" in given:
         valid = _source(given["valid"], given, corpus.tokenizer)
         _say(valid.report)
     corpus, valid = held_out_split(corpus, valid, options["seed"])
@@ -380,12 +408,15 @@ def _held_out_line(when: str, metrics: dict[str, float]) -> str:
     line += f", perplexity {metrics['eval_perplexity']:.2f}"
     if "eval_masked_accuracy" in metrics:
         line += f", masked accuracy {metrics['eval_masked_accuracy']:.1%}"
+    for name, value in metrics.items():
+        if source := re.fullmatch(r"eval_source_(\d+)_loss", name):
+            line += f", source {source[1]} {value:.3f}"
     return line
 
 
 def _pretrain(given: _Given) -> None:
     with _training():
-        (args, batches), corpus = _training_arguments(given), _corpus(given)
+        (args, batches), corpus = _training_arguments(given), _data(given)
         from seqkit.models.checkpoints import last_checkpoint
 
         model, folder = _model(given, corpus), Path(given["out"]).expanduser()

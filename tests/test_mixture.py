@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 import torch
 from datasets import Dataset
-from helpers import plain, sequences
+from helpers import plain, sequences, tiny_esm
+from transformers import TrainingArguments
 
 import seqkit as sk
+from seqkit.__main__ import _main
 
 tokenizer = sk.ProteinTokenizer.esm2()
 
@@ -126,3 +128,45 @@ def test_a_flat_schedule_is_the_plain_rate_and_a_collator_refuses_one(proteins):
     assert plain(batches[0]) == plain(batches[1])
     with pytest.raises(ValueError, match="needs MLMLoader"):
         sk.MLMCollator(tokenizer, masking=flat)
+
+
+@pytest.mark.parametrize("pack", [False, True])
+def test_the_trainer_measures_each_source_in_full(proteins, loops, tmp_path, pack):
+    parts, model = [proteins.select(slice(9)), loops.select(slice(40))], tiny_esm(tokenizer)
+    options = {"max_length": 64, "max_tokens": 256, "pack": pack, "seed": 3}
+    mixed = sk.MLMLoader(sk.Mixture(parts, [1, 0]), **options)
+    args = TrainingArguments(tmp_path, max_steps=2, use_cpu=True, save_strategy="no")
+    trainer = sk.Trainer(model, args, train_dataset=mixed, eval_dataset=mixed)
+    trainer.train()
+    found = trainer.evaluate()
+    alone = [trainer.evaluate(sk.MLMLoader(part, **options))["eval_loss"] for part in parts]
+    assert [found[f"eval_source_{n}_loss"] for n in (0, 1)] == pytest.approx(alone, abs=1e-6)
+    assert found["eval_loss"] == pytest.approx(alone[0]) != alone[1]
+
+
+def test_the_command_line_takes_weights(proteins, loops, tmp_path, capsys):
+    stores = [str(tmp_path / name) for name in ("a", "b")]
+    for corpus, store in zip((proteins, loops), stores, strict=True):
+        (tmp_path / "rows.txt").write_text(
+            "\n".join(
+                corpus.tokenizer.batch_decode(
+                    corpus.select(slice(40)).column("input_ids"), skip_special_tokens=True
+                )
+            ).replace(" ", "")
+        )
+        sk.Corpus.build(tmp_path / "rows.txt", tokenizer, path=store)
+    tiny_esm(tokenizer).config.save_pretrained(tmp_path / "tiny")
+    mixed, out = (
+        [*stores, "--weights", "3", "1", "--max-length", "32"],
+        ["--out", str(tmp_path / "run")],
+    )
+    assert _main(["stats", *mixed, "--by", "rows"]) == 0
+    assert "25.0% of rows; 0.5 times through its 40 rows" in capsys.readouterr().out
+    assert (
+        _main(["pretrain", *mixed, "--model", str(tmp_path / "tiny"), *out, "--max-steps", "1"])
+        == 0
+    )
+    assert ", source 1 " in capsys.readouterr().out
+    assert _main(["train", *mixed, "--steps", "1", "--out", str(tmp_path / "smoke")]) == 0
+    assert _main(["stats", *stores, "--weights", "1"]) == 1
+    assert "each of the 2 sources" in capsys.readouterr().err

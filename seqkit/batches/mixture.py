@@ -7,6 +7,7 @@ __all__ = ['Mixture', 'interleave', 'MixtureSampler']
 
 # %% ../../nbs/batches/mixture.ipynb #50a4fbc6
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from math import isfinite
 from numbers import Real
@@ -14,12 +15,12 @@ from typing import Literal
 
 import numpy as np
 
-from .sampler import ClusterSampler, RowSampler, Sample, Sources, sampler_for
+from .sampler import ClusterSampler, RowSampler, Sample, Sampler, Sources, sampler_for
 from ..core.checks import FixedOptions, one_of, whole
 from ..core.kernels import Array, empty, kernel
 from ..core.rng import EXAMPLES, MEMBER, ORDER, SOURCES, epoch_key, fold, permute
 from ..corpus import Corpus, view_of
-from ..examples.crop import INDEX, LENGTH, SOURCE, Cropping, Plan, examples_of, rows_of
+from ..examples.crop import INDEX, LENGTH, ROW, SOURCE, Cropping, Plan, examples_of, rows_of
 from ..tokenizers.roles import Tokenizer
 
 # %% ../../nbs/batches/mixture.ipynb #af499770
@@ -197,3 +198,34 @@ class MixtureSampler:
             + ("clusters" if isinstance(part, ClusterSampler) else "rows")
             for n, part in enumerate(self.parts)
         ]
+
+# %% ../../nbs/batches/mixture.ipynb #86e9fb88
+@dataclass(frozen=True)
+class _Alone:
+    "One source of a mixture, sampled as a loader of that corpus alone would."
+
+    part: RowSampler
+    number: int
+    first_row: int
+
+    def __len__(self) -> int:
+        return len(self.part)
+
+    def examples(self, epoch: int, start: int, stop: int, crop: Cropping) -> Plan:
+        plan = self.part.examples(epoch, start, stop, crop)
+        plan[:, ROW], plan[:, SOURCE] = plan[:, ROW] + self.first_row, self.number
+        return plan
+
+    def identity(self) -> dict[str, str | None]:
+        return self.part.identity()
+
+
+def apart(sampler: Sampler, seed: int) -> list[tuple[Sampler, float]]:
+    "Each source's own sampler, and how often an epoch of `sampler` goes through it."
+    if not isinstance(sampler, MixtureSampler):
+        return [(sampler, 1.0)]
+    rows, firsts = sampler.expected()[0], sampler.sources.first_rows.tolist()
+    return [
+        (_Alone(replace(part, seed=seed), n, firsts[n]), float(rows[n] / len(part)))
+        for n, part in enumerate(sampler.parts)
+    ]

@@ -8,9 +8,13 @@ __all__ = ['Epochs', 'Evaluation']
 # %% ../../nbs/models/epochs.ipynb #356011cb
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
+import torch
+
 from ..batches.loader import Loader, ranks_of, steps_left, stream_of
+from ..batches.mixture import apart
 from ..batches.writer import Batch
 from ..core.process import Ranks
 from .loss import NO_TARGET
@@ -58,21 +62,26 @@ class Epochs:
             updates, epoch = updates - self.updates_left_in(epoch), epoch + 1
         return epoch - self.loader.epoch
 
-# %% ../../nbs/models/epochs.ipynb #65dc4e48
+# %% ../../nbs/models/epochs.ipynb #85651cf0
 class Evaluation:
     "One rank's share of a loader's first epoch. It does not move the loader."
 
     def __init__(self, loader: Loader, ranks: Ranks) -> None:
         self.loader, self.ranks = loader, ranks
-        self.stream, self.dataset = stream_of(loader), loader.corpus
+        self.stream, self.dataset = (stream := stream_of(loader)), loader.corpus
+        sources = apart(stream.sampler, stream.settings.seed)  # of a mixture, each row once
+        self.parts = [replace(stream, sampler=sampler) for sampler, _ in sources]
+        self.laps = [laps for _, laps in sources]
 
     def __len__(self) -> int:
-        return self.stream.steps(0, self.ranks.size)
+        return sum(part.steps(0, self.ranks.size) for part in self.parts)
 
     def __iter__(self) -> Iterator[Batch]:
-        plans = self.stream.plans(0)
-        while turn := list(islice(plans, self.ranks.size)):
-            batch = self.stream.write(turn[self.ranks.rank % len(turn)])
-            if self.ranks.rank >= len(turn):
-                batch["labels"].fill_(NO_TARGET)
-            yield batch
+        for number, part in enumerate(self.parts):
+            plans = part.plans(0)
+            while turn := list(islice(plans, self.ranks.size)):
+                batch = part.write(plan := turn[self.ranks.rank % len(turn)])
+                batch["source"] = torch.full((len(plan),), number)
+                if self.ranks.rank >= len(turn):
+                    batch["labels"].fill_(NO_TARGET)
+                yield batch

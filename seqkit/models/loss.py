@@ -91,6 +91,9 @@ class Tally:
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
 
+    def __mul__(self, factor: float) -> "Tally":
+        return Tally(*(factor * value for value in astuple(self)))
+
     def metrics(self, task: Task | None = None) -> dict[str, float]:
         "The means. There is no masked accuracy if no target shows the mask token."
         if not self.weight:

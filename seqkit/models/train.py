@@ -12,6 +12,7 @@ import os
 import time
 import warnings
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict, cast
@@ -22,12 +23,13 @@ from torch import Tensor, nn
 
 from ..audit.stats import quick_stats
 from ..batches.loader import MLMLoader, stream_of
+from ..batches.mixture import Mixture, corpora_of, sources_of
 from ..batches.writer import Batch
 from ..core.checks import share, whole
 from ..core.kernels import Array
 from ..core.process import process_group, progress_bar
 from ..core.rng import fold
-from ..corpus import Corpus, view_of
+from ..corpus import Corpus
 from ..examples.masking import Masking
 from .checkpoints import Checkpoint, Stateful, keep_earlier_run, share_weights
 from .inputs import check_model, evaluating
@@ -42,6 +44,7 @@ from seqkit.models.loss import (
     pinned,
     summed_loss,
 )
+from .sizing import full_length
 from ..tokenizers.roles import Roles
 
 if TYPE_CHECKING:
@@ -274,26 +277,26 @@ class Training:
         return loss_figure(self.losses, self.metrics)
 
 # %% ../../nbs/models/train.ipynb #53a4eeeb
-def held_out_split(corpus: Corpus, valid: Corpus | None, seed: int) -> tuple[Corpus, Corpus]:
-    "The rows to train on and those to measure on: `valid`, or a tenth and at most 2,000."
-    if valid is None:
-        return corpus.split(min(0.1, 2000 / len(corpus)), seed=seed)
-    if valid.tokenizer.get_vocab() != corpus.tokenizer.get_vocab():
-        raise ValueError("valid has another vocabulary: build it with the corpus's tokenizer")
-    return corpus, valid
+def held_out_split(
+    corpus: Corpus | Mixture, valid: Corpus | Mixture | None, seed: int
+) -> tuple[Corpus | Mixture, Corpus | Mixture]:
+    "The rows to train on and those to measure on: `valid`, or a tenth and at most 2,000 a source."
+    if valid is not None:
+        if valid.tokenizer.get_vocab() != corpus.tokenizer.get_vocab():
+            raise ValueError("valid has another vocabulary: build it with the corpus's tokenizer")
+        return corpus, valid
+    halves = [part.split(min(0.1, 2000 / len(part)), seed=seed) for part in corpora_of(corpus)]
+    if not isinstance(corpus, Mixture):
+        return halves[0]
+    rest, held = zip(*halves, strict=True)
+    mixed = partial(Mixture, weights=corpus.weights, by=corpus.by)
+    return mixed(rest, rows=corpus.rows), mixed(held)
 
 
-def full_length(model: nn.Module) -> int | None:
-    "The longest row that a model was made for, end tokens included, if its configuration says."
-    config = getattr(model, "config", None)
-    positions: int | None = getattr(config, "max_position_embeddings", None)
-    from_two = getattr(config, "model_type", "") in ("esm", "roberta", "xlm-roberta")
-    return positions and positions - 2 * from_two
-
-
-def _warn_of_short_crops(model: nn.Module, corpus: Corpus, max_length: int) -> None:
+def _warn_of_short_crops(model: nn.Module, corpus: Corpus | Mixture, max_length: int) -> None:
     length = full_length(model) or 0
-    if max_length < length and (cropped := (corpus.lengths > max_length).mean()) > 0.1:
+    lengths = np.concatenate([part.lengths for part in corpora_of(corpus)])
+    if max_length < length and (cropped := (lengths > max_length).mean()) > 0.1:
         warnings.warn(
             f"{cropped:.0%} of the rows are cropped to {max_length} tokens, and the model takes "
             f"{length}. A pretrained model does worse on crops shorter than it has seen, and on "
@@ -317,12 +320,12 @@ def _save(result: Training, loader: MLMLoader, folder: Path) -> None:
 
 # %% ../../nbs/models/train.ipynb #f040057c
 def train_mlm(
-    corpus: Corpus,  # The sequences to train on
+    corpus: Corpus | Mixture,  # The sequences to train on
     *,
     # A folder for the model, tokenizer, figures, metrics and checkpoint
     out: str | os.PathLike[str] | None = None,
     # Held-out sequences; by default a tenth of `corpus`, and at most 2,000 rows
-    valid: Corpus | None = None,
+    valid: Corpus | Mixture | None = None,
     # A model to train further, in place; by default a small new ESM
     model: "PreTrainedModel | None" = None,
     steps: int = 1500,  # Updates to make
@@ -342,16 +345,16 @@ def train_mlm(
     if resume and out is None:
         raise ValueError("resume needs out=, the folder with the checkpoint")
     options |= {"max_length": max_length, "seed": seed}
-    roles = view_of(corpus).roles
+    roles = sources_of(corpus).roles
     masking = options.get("masking", Masking())
     if isinstance(masking, Masking) and 0 in (masking.rate, masking.mask):
         raise ValueError("training needs a masking that shows the mask token")
     if model is not None:
-        check_model(model, roles, [corpus] if valid is None else [corpus, valid], max_length)
+        check_model(model, roles, [*corpora_of(corpus), *corpora_of(valid or corpus)], max_length)
     corpus, valid = held_out_split(corpus, valid, seed)
     loader = MLMLoader(corpus, **options)
     alone: dict[str, Any] = {"sample": "rows", "rank": 0, "world_size": 1}
-    held_out, counts = MLMLoader(valid, **options | alone), view_of(corpus).token_counts
+    held_out, counts = MLMLoader(valid, **options | alone), stream_of(loader).view.token_counts
     device, folder = own_device(), None if out is None else Path(out).expanduser()
 
     before = None

@@ -32,7 +32,7 @@ from transformers.trainer_utils import EvalLoopOutput, TrainOutput
 
 from ..batches.labels import task_of
 from ..batches.loader import Loader, ranks_of, stream_of
-from ..batches.mixture import corpora_of
+from ..batches.mixture import Mixture, corpora_of
 from ..batches.writer import Batch
 from ..core.process import Ranks, process_group
 from seqkit.models.checkpoints import (
@@ -237,7 +237,8 @@ class _Evaluating(_Base):
         from accelerate.data_loader import DataLoaderStateMixin
         from accelerate.utils import gather_object
 
-        self._tally, self._mask_id = Tally(), dataloader.stream.view.roles.mask
+        self._tallies = [Tally()] * len(dataloader.parts)  # one for each source
+        self._mask_id = dataloader.stream.view.roles.mask
         self._task = task_of(dataloader.loader)
         # Through this, the loop learns which batch is the last, for `batch_eval_metrics`.
         self._batches_left, self._place = len(dataloader), DataLoaderStateMixin()
@@ -249,7 +250,11 @@ class _Evaluating(_Base):
             )
         finally:
             self._place.end()
-        ours = sum(gather_object([self._tally]), Tally()).metrics(self._task)
+        tallies = [sum(own, Tally()) for own in zip(*gather_object([self._tallies]), strict=True)]
+        ours = sum(map(Tally.__mul__, tallies, dataloader.laps), Tally()).metrics(self._task)
+        for n, tally in enumerate(tallies if isinstance(dataloader.dataset, Mixture) else []):
+            if tally.weight:
+                ours |= {f"source_{n}_{name}": v for name, v in tally.metrics(self._task).items()}
         ours = {f"{metric_key_prefix}_{name}": value for name, value in ours.items()}
         theirs, loss = output.metrics or {}, f"{metric_key_prefix}_loss"
         return output._replace(metrics=ours | theirs | {loss: ours[loss]})
@@ -264,7 +269,8 @@ class _Evaluating(_Base):
         with torch.no_grad(), self.compute_loss_context_manager():
             logits = logits_of(model, self._prepare_inputs(inputs), self._task)
         tally = Tally.of(logits, inputs, self._mask_id, self._task)
-        self._tally, self._batches_left = self._tally + tally, self._batches_left - 1
+        self._tallies[int(inputs["source"][0])] += tally
+        self._batches_left -= 1
         self._place.end_of_dataloader = not self._batches_left
         if prediction_loss_only:
             return None, None, None
