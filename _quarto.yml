@@ -39,52 +39,32 @@ website:
           - api.ipynb
           - section: "core: primitives"
             contents:
-              - core/kernels.ipynb
-              - core/rows.ipynb
+              - {text: "Kernels and flat rows", href: core/kernels.ipynb}
               - core/rng.ipynb
-              - core/checks.ipynb
-              - core/process.ipynb
+              - {text: "Checks, ranks and progress", href: core/checks.ipynb}
           - section: "tokenizers: text to ids"
             contents:
               - tokenizers/protein.ipynb
               - tokenizers/fm4bio.ipynb
               - tokenizers/codon.ipynb
               - tokenizers/nucleotide.ipynb
-              - tokenizers/alphabet.ipynb
-              - tokenizers/kmers.ipynb
               - tokenizers/roles.ipynb
-              - tokenizers/encoder.ipynb
-              - tokenizers/saving.ipynb
               - tokenizers/base.ipynb
           - section: "readers: files to records"
             contents:
               - readers/readers.ipynb
               - readers/files.ipynb
               - readers/guessing.ipynb
-              - readers/fasta.ipynb
-              - readers/tables.ipynb
-              - readers/bed.ipynb
+              - {text: "FASTA, tables and BED", href: readers/fasta.ipynb}
           - section: "corpus: records to stored rows"
             contents:
               - corpus/corpus.ipynb
               - corpus/cleaning.ipynb
-              - corpus/alignment.ipynb
-              - corpus/windows.ipynb
-              - corpus/tags.ipynb
-              - corpus/cells.ipynb
+              - {text: "Windows and tags", href: corpus/windows.ipynb}
               - corpus/tracks.ipynb
-              - corpus/classes.ipynb
-              - corpus/report.ipynb
-              - corpus/building.ipynb
-              - corpus/store.ipynb
+              - {text: "Storing, saving and verifying", href: corpus/store.ipynb}
               - corpus/distributed.ipynb
-              - corpus/views.ipynb
-              - corpus/concat.ipynb
-              - corpus/saving.ipynb
-              - corpus/clusters.ipynb
-              - corpus/lookup.ipynb
-              - corpus/splits.ipynb
-              - corpus/groups.ipynb
+              - {text: "Clusters and splits", href: corpus/clusters.ipynb}
           - section: "examples: a row to an example"
             contents:
               - examples/crop.ipynb
@@ -97,38 +77,20 @@ website:
               - batches/labels.ipynb
               - batches/collator.ipynb
               - batches/mixture.ipynb
-              - batches/sampler.ipynb
-              - batches/planner.ipynb
-              - batches/dealer.ipynb
+              - {text: "Sampler, planner, dealer and state", href: batches/stream.ipynb}
               - batches/writer.ipynb
-              - batches/state.ipynb
-              - batches/stream.ipynb
           - section: "audit: look at batches"
             contents:
               - audit/display.ipynb
               - audit/stats.ipynb
           - section: "models: batches to results"
             contents:
-              - models/inputs.ipynb
-              - models/resizing.ipynb
               - models/packing.ipynb
-              - models/attention.ipynb
               - models/perplexity.ipynb
-              - models/heads.ipynb
-              - models/loss.ipynb
-              - models/checkpoints.ipynb
-              - models/epochs.ipynb
               - models/trainer.ipynb
               - models/variants.ipynb
-              - models/mutations.ipynb
-              - models/likelihood.ipynb
               - models/embeddings.ipynb
-              - models/sizing.ipynb
-              - models/sharing.ipynb
-              - models/results.ipynb
-              - models/sheets.ipynb
               - models/cli.ipynb
-              - models/commands.ipynb
               - models/train.ipynb
       - section: "compat: other projects' names"
         contents:
@@ -140,3 +102,25 @@ website:
           - guides/benchmark.ipynb
           - guides/limits.ipynb
           - guides/contributors.ipynb
+
+# Notebooks that the site shows as sections of a page, in this order. Each is in its page's folder.
+sections:
+  core/kernels.ipynb: [rows]
+  core/checks.ipynb: [process]
+  tokenizers/nucleotide.ipynb: [kmers]
+  tokenizers/roles.ipynb: [encoder]
+  tokenizers/base.ipynb: [alphabet, saving]
+  readers/fasta.ipynb: [tables, bed]
+  corpus/corpus.ipynb: [views, concat]
+  corpus/cleaning.ipynb: [report]
+  corpus/windows.ipynb: [tags]
+  corpus/tracks.ipynb: [alignment, cells, classes]
+  corpus/store.ipynb: [building, saving]
+  corpus/clusters.ipynb: [lookup, splits, groups]
+  batches/stream.ipynb: [sampler, planner, dealer, state]
+  models/packing.ipynb: [attention, inputs, resizing]
+  models/trainer.ipynb: [loss, epochs, heads]
+  models/variants.ipynb: [mutations, likelihood]
+  models/embeddings.ipynb: [sizing, sharing, results]
+  models/cli.ipynb: [commands, sheets]
+  models/train.ipynb: [checkpoints]

@@ -80,10 +80,12 @@ def sidebar(contents, section=""):
 
 
 def test_the_sidebar_the_notebooks_and_the_package_have_the_same_folders():
-    site = yaml.safe_load((ROOT / "_quarto.yml").read_bytes())["website"]
-    listed = list(sidebar(site["sidebar"]["contents"]))
+    site = yaml.safe_load((ROOT / "_quarto.yml").read_bytes())
+    listed = list(sidebar(site["website"]["sidebar"]["contents"]))
     pages = [page for page, _ in listed]
-    assert sorted(pages) == sorted(path.relative_to(ROOT / "nbs") for path in notebooks())
+    parts = [Path(page).with_stem(n) for page, names in site["sections"].items() for n in names]
+    assert set(map(Path, site["sections"])) <= set(pages)
+    assert sorted(pages + parts) == sorted(path.relative_to(ROOT / "nbs") for path in notebooks())
     places = [place for place, _ in groupby(page.parts[0] for page in pages)]
     opening = ["index.ipynb", "walkthrough.ipynb", "tutorials", "api.ipynb"]
     assert places == [*opening, *LAYERS, "guides"]

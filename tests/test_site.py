@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import pytest
 from helpers import ROOT
@@ -11,6 +12,7 @@ sys.path.append(str(ROOT / "tools"))
 import check_pages
 import check_site
 import prepare_pages
+import sections
 
 API = ["#| default_exp __init__", '#| export\n_HOMES = {"cut": "", "Cutter": ""}']
 CUT = """#| export
@@ -127,3 +129,16 @@ def test_a_fault_of_the_rendered_site_is_found(tmp_path, old, new, fault):
         (tmp_path / name).write_text(text.replace(old, new), "utf-8")
     found = check_site.check(tmp_path)
     assert [fault in line for line in found] == [True] if fault else not found
+
+
+def test_a_section_takes_its_links_and_anchors_along(tmp_path):
+    (tmp_path / "_quarto.yml").write_text("sections: {core/host.ipynb: [part]}")
+    joined, part = sections.Sections(tmp_path / "_quarto.yml"), Path("core/part.ipynb")
+    outside = "[a](core/part.ipynb#limits) [b](core/part.ipynb) [c](core/host.ipynb#limits)"
+    assert joined.moved(outside, Path("index.ipynb")) == (
+        "[a](core/host.ipynb#part-limits) [b](core/host.ipynb#part) [c](core/host.ipynb#limits)"
+    )
+    assert joined.moved("## 1. The `x` limit\n[]{#y} [up](#y)\n# code", part) == (
+        "### 1. The `x` limit {#part-the-x-limit}\n[]{#part-y} [up](host.ipynb#part-y)\n# code"
+    )
+    assert joined.heading("# Part\n\n> Small.", part) == "## Part {#part}\n\nSmall."

@@ -14,6 +14,7 @@ from nbdev.frontmatter import FrontmatterProc
 from nbdev.process import NBProcessor
 from pages import FENCE, NOTEBOOKS, Cell, Manual, Page
 from reference import entry
+from sections import Sections
 
 # Quarto indexes only the paragraphs and the cells of a page's opening, unless told.
 INDEXED = ".quarto-include-in-search-index"
@@ -100,11 +101,22 @@ def shown(page: Page, stored: list[NbCell], manual: Manual) -> Iterator[NbCell]:
 def prepare(source: Path, target: Path) -> None:
     manual = Manual(source)
     shutil.copytree(source, target, ignore=shutil.ignore_patterns(".*"), dirs_exist_ok=True)
+    sections, notebooks = Sections(source / "_quarto.yml"), {}
     for page in manual.pages:
-        notebook = read_nb(source / page.path)
+        notebooks[page.path] = notebook = read_nb(source / page.path)
         notebook.cells = [notebook.cells[0], *shown(page, notebook.cells, manual)]
+        for cell in notebook.cells[1:]:
+            if cell.cell_type == "markdown":
+                cell.source = sections.moved(cell.source, page.path)
+    for path, notebook in notebooks.items():
+        if path in sections.page:
+            (target / path).unlink()
+            continue
+        for part in sections.of.get(path, []):
+            title, *cells = notebooks[part].cells
+            notebook.cells += [mk_cell(sections.heading(title.source, part), "markdown"), *cells]
         NBProcessor(nb=notebook, procs=NBDEV_STEPS).process()
-        write_nb(notebook, target / page.path)
+        write_nb(notebook, target / path)
 
 
 if __name__ == "__main__":
