@@ -257,16 +257,16 @@ def descended(model, loss):
     return model.state_dict()
 
 
-def weighted(batch_size):
+def weighted(batch_size, **ranks):
     "A model, and a loader whose weights add up to less than 1."
     codons, genes = sk.CodonTokenizer(), ["atgGcc", "aaa", "cccgggttt", "gat"]
     corpus = sk.Corpus.from_sequences(genes, codons, soft_masked=True)
     options = {"soft_masked_weight": 0.01, "masking": sk.Masking(1), "batch_size": batch_size}
-    return tiny_esm(codons, **NO_DROPOUT), sk.MLMLoader(corpus, **options)
+    return tiny_esm(codons, **NO_DROPOUT), sk.MLMLoader(corpus, **options, **ranks)
 
 
 def assert_weighted_mean(metrics, trained):
-    model, (batch,) = weighted(4)
+    model, (batch,) = weighted(4, rank=0, world_size=1)
     logits = model(batch["input_ids"], batch["attention_mask"]).logits
     losses = functional.cross_entropy(logits.transpose(1, 2), batch["labels"], reduction="none")
     weights = batch["loss_weight"] * (batch["labels"] != -100)

@@ -68,8 +68,7 @@ def _worker_seed() -> int | None:
 class Loader(FixedOptions):
     "Hands out one rank's batches of a stream, and keeps its place in it."
 
-    # What a saved state must agree with, besides the stream. It is asked for at the first save.
-    _own_settings: Callable[[], dict[str, Setting]]
+    _own_settings: Callable[[], dict[str, Setting]]  # what else a saved state must agree with
 
     def __init__(
         self,
