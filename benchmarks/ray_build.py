@@ -16,7 +16,7 @@ from benchmarks.common import Result, seconds
 from benchmarks.storage import fasta_text, write_copies
 from seqkit.corpus.distributed import local_ray
 
-SIZE = 25_000_000  # bytes of FASTA
+SIZE = 20_000_000  # bytes of FASTA
 
 
 def trained_bpe(texts: list[str]) -> PreTrainedTokenizerFast:
@@ -42,7 +42,7 @@ def ray_results(table: Dataset) -> Iterator[Result]:
             shutil.rmtree(store)
 
         def timed(engine: str | None) -> float:
-            return seconds({"build": lambda: build(engine)}, 1)["build"]
+            return seconds({"build": lambda: build(engine)}, 3 if engine else 1)["build"]
 
         times = {}
         for name, threads in [("one thread", "false"), ("the tokenizer's own threads", "true")]:

@@ -17,7 +17,7 @@ import warnings
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -175,8 +175,8 @@ def encode_piece(piece: Piece, cleaner: Cleaner, tags: Tags | None, shelf: Shelf
 
 # %% ../../nbs/corpus/distributed.ipynb #c4cffd67
 @contextmanager
-def local_ray(cpus: int | None = None) -> Iterator[str]:
-    "A Ray instance that stays within this machine, for the block. Gives its address."
+def local_ray(cpus: int | None = None) -> Iterator[None]:
+    "A Ray instance that stays within this machine, for the block."
     import ray
 
     # Despite its name, the first switch keeps Ray to the loopback address on any system.
@@ -186,7 +186,7 @@ def local_ray(cpus: int | None = None) -> Iterator[str]:
         stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
         stack.enter_context(patch("ray._private.node.Node.start_api_server"))  # asks for metadata
         stack.callback(ray.shutdown)
-        started = ray.init(
+        ray.init(
             "local",
             num_cpus=cpus,
             num_gpus=0,
@@ -201,7 +201,7 @@ def local_ray(cpus: int | None = None) -> Iterator[str]:
         logger = logging.getLogger("ray.data")
         stack.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.ERROR)
-        yield started.address_info["gcs_address"]
+        yield
 
 
 @contextmanager
@@ -256,17 +256,19 @@ def run_pieces(jobs: dict[int, Job], shelf: Shelf) -> Generator[Piece, None, Non
     with _connected():
         import ray.data
 
-        data = ray.data.from_arrow([_for_reading(*numbered) for numbered in jobs.items()])
+        data: ray.data.Dataset = ray.data.from_arrow([*map(_for_reading, jobs, jobs.values())])
         data.context.target_max_block_size = 1
         data.context.enable_progress_bars = False
         blocks: dict[str, Any] = {"batch_size": None, "batch_format": "pyarrow"}
         # Readers mostly wait, so they book no CPU. That also keeps Ray from fusing the steps.
         cpus = int(ray.cluster_resources().get("CPU", 0))
         few = ray.data.TaskPoolStrategy(size=min(len(jobs), 1 + cpus // 2))
-        data = data.map_batches(_read, fn_args=[shelf], num_cpus=0, compute=few, **blocks)
+        data = data.map_batches(partial(_read, shelf=shelf), num_cpus=0, compute=few, **blocks)
         job = jobs[min(jobs)]
         pickled = ray.cloudpickle.dumps((job.cleaner, job.tags))
-        data = data.map_batches(_encode, fn_args=[pickled, shelf], num_cpus=1, **blocks)
+        data = data.map_batches(
+            partial(_encode, pickled=pickled, shelf=shelf), num_cpus=1, **blocks
+        )
         for block in data.iter_batches(prefetch_batches=0, **blocks):
             yield from _items(block)
 
