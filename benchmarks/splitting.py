@@ -85,7 +85,7 @@ def peer(folder: Path) -> Figures:
 
 
 def size_results(folder: Path, millions: int) -> Iterator[Result]:
-    write_inputs(folder, size := millions * 10**6)
+    write_inputs(folder, millions * 10**6)
     own, other = (json.loads(python("-m", __spec__.name, who, folder)) for who in ("ours", "peer"))
     rows = f"{millions} M rows"
     yield Result(
@@ -96,7 +96,7 @@ def size_results(folder: Path, millions: int) -> Iterator[Result]:
     yield Result(
         f"`split`, holding those clusters, {rows}",
         f"{own['split']:.1f} s, {own['split MB']:.0f} MB",
-        f"{own['split MB'] * 1e6 / size:.0f} bytes a row",
+        f"200 MB plus 32 bytes a row is {200 + 32 * millions} MB",
     )
     yield Result(f"`save` of the training side, {rows}", f"{own['save']:.1f} s")
     saved = sk.Corpus.open(folder / "train")

@@ -121,3 +121,18 @@ def test_records_of_different_files_do_not_overlap():
 def test_a_tables_own_start_and_end_mean_nothing():
     plain, placed = corpus_of(50), corpus_of(50, record=["a"] * 50, start=[0] * 50, end=[9] * 50)
     assert plain.split(0.2)[1].column("id") == placed.split(0.2)[1].column("id")
+
+
+def test_a_real_genome_on_both_strands():
+    options = {"window": 512, "stride": 128, "both_strands": True}
+    genome = sk.Corpus.build(sk.sample_path("genome"), sk.NucleotideTokenizer(), **options)
+    _, held, dropped = checked_split(genome.select(slice(1200)), 0.1)
+    assert 90 < len(held) < 150 and dropped < len(held) / 3
+
+
+def test_twins_stay_together_under_different_tags():
+    rows = {"sequence": ["MKV", "GAW", "HHW", "LLV"] * 2, "species": ["a"] * 4 + ["b"] * 4}
+    corpus = sk.Corpus.build(Dataset.from_dict(rows), tokenizer, prefix="species")
+    for seed in range(5):
+        held = [row["input_ids"][2:] for row in corpus.split(0.25, seed=seed)[1]]
+        assert len(held) == 2 and held[0] == held[1]

@@ -253,3 +253,37 @@ def test_the_split_command(tmp_path, capsys):
         assert saved.column("id") == side.column("id") and (saved.clusters == side.clusters).all()
     assert _main(["split", f"{tmp_path}/valid", "--by", "no", "--out", f"{tmp_path}/again"]) == 1
     assert "no column 'no'" in capsys.readouterr().err
+
+
+def test_version_2_stores_open_whole(tmp_path):
+    folder = shutil.copytree(RELEASED / "v2", tmp_path / "v2")
+    expected = json.loads((folder / "expected.json").read_text())
+    opened = {name: sk.Corpus.open(folder / name) for name in expected["rows"]}
+    for name, corpus in opened.items():
+        corpus.verify()
+        assert list(corpus) == list(load_from_disk(folder / name)) == expected["rows"][name]
+    assert opened["view"].clusters.tolist() == [0, 0, 1]
+    loader = sk.MLMLoader(opened["view"], max_length=8, batch_size=1, seed=5, sample="clusters")
+    loader.load_state_dict(expected["state"])
+    assert plain(list(loader)) == expected["rest_of_the_epoch"]
+    for corpus in (opened["windows"], opened["windows"].save(tmp_path / "again")):
+        assert plain(list(sk.MLMLoader(corpus, soft_masked_weight=0.5))) == expected["soft_masked"]
+        assert {len(side) for side in corpus.split(0.4, by="record")} == {2, 3}
+
+
+def test_tracks_and_windows_survive_joining_and_saving(tmp_path):
+    weighted = table(["MK-VL", "GAW"], tmp_path / "a", w=[[1, 0, 0, 0, 1], [0, 1, 0]])
+    joined = sk.Corpus.concat([weighted, table(["H-H"], w=[[0, 0, 1]])]).select([2, 0, 1])
+    masking = sk.Masking(position_weights="w")
+    whole = table(["H-H", "MK-VL", "GAW"], w=[[0, 0, 1], [1, 0, 0, 0, 1], [0, 1, 0]])
+    saved = joined.save(tmp_path / "b")
+    for corpus in (joined, saved):
+        assert batches(corpus, masking=masking) == batches(whole, masking=masking)
+    state = sk.MLMLoader(joined, masking=masking).state_dict()
+    sk.MLMLoader(saved, masking=masking).load_state_dict(state)
+    windows = sk.Corpus.open(RELEASED / "v2/windows")
+    twice = sk.Corpus.concat([windows, sk.Corpus.open(RELEASED / "v2/windows")])
+    rest, held = twice.save(tmp_path / "c").split(0.4)
+    assert sorted([rest.column("record"), held.column("record")]) == [["chr1"] * 6, ["chr2"] * 4]
+    with pytest.raises(ValueError, match="soft_masked"):
+        sk.Corpus.concat([windows, sk.Corpus.from_sequences(["ACGT"], windows.tokenizer)])

@@ -26,7 +26,7 @@ from .saving import save_view, verify_store
 from .splits import split_flags
 from .store import Store, open_store
 from .views import View as View
-from .views import all_lengths, chosen_from, row_of
+from .views import all_lengths, chosen_from, clustered, row_of, subset
 from .windows import Cutting
 from ..readers import MAX_RECORD_LENGTH, Format, Reader, Source
 from ..tokenizers.roles import Tokenizer
@@ -227,7 +227,7 @@ class Corpus:
         rows: Sequence[int] | Array | slice,  # Row numbers, a slice, or one boolean for each row
     ) -> "Corpus":
         "A view of some rows, in the order given."
-        return self._showing(view_of(self).select(chosen_from(rows, len(self))))
+        return self._showing(subset(view_of(self), chosen_from(rows, len(self))))
 
     def with_clusters(
         self,
@@ -237,8 +237,8 @@ class Corpus:
         "A view that knows each row's cluster. A warning counts the ids that a file lacks."
         view = view_of(self)
         if isinstance(clusters, str | os.PathLike):
-            return self._showing(view.with_clusters(join_clusters(view, clusters)))
-        return self._showing(view.with_clusters(labelled_clusters(clusters, len(view))))
+            return self._showing(clustered(view, join_clusters(view, clusters)))
+        return self._showing(clustered(view, labelled_clusters(clusters, len(view))))
 
     def split(
         self,

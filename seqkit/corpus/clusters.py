@@ -19,7 +19,7 @@ from pyarrow import csv
 from ..core.kernels import Array
 from .groups import Groups, blocks, index_type
 from .lookup import Piles
-from .views import View, pieces_of
+from .views import View, pieces_of, subset
 from ..readers.files import File, find_files
 
 # %% ../../nbs/corpus/clusters.ipynb #7d834cd7
@@ -171,7 +171,7 @@ def _deal(view: View, flags: Array, piles: Piles, table: _Table | None = None) -
 
 def _id_of(view: View, flags: Array) -> pa.Array:
     "The id of the first flagged row."
-    return next(pieces_of(view.select(np.array([flags.argmax()])), "id"))
+    return next(pieces_of(subset(view, np.array([flags.argmax()])), "id"))
 
 
 def _ambiguous(view: View, lines: Array, table: _Table) -> Array:

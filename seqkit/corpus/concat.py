@@ -20,7 +20,7 @@ import xxhash
 from ..core.kernels import Array
 from ..core.rows import naming, offsets_of
 from .store import HIDDEN, Store
-from .views import View, validated
+from .views import View, clustered, validated
 
 # %% ../../nbs/corpus/concat.ipynb #13e7c17c
 def _cast(store: Store, name: str, kind: pa.DataType) -> list[pa.Array]:
@@ -129,4 +129,4 @@ def concatenated(views: Sequence[View]) -> View:
     if len(stores) < len(views) or any(view.rows is not None for view in views):
         rows = np.concatenate([v.rows_in(slice(0, len(v))) + firsts[v.store] for v in views])
     clusters, joined = _joined_clusters(views), View(store, rows, None)
-    return joined if clusters is None else joined.with_clusters(clusters)
+    return joined if clusters is None else clustered(joined, clusters)

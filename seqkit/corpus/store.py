@@ -87,7 +87,7 @@ def read_manifest(path: Path) -> dict[str, Any]:
 def checksum(file: Path) -> str:
     "The XXH3-128 of a file."
     with file.open("rb") as stream:
-        return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(stream, xxhash.xxh3_128).hexdigest()
 
 
 def write_shard(file: Path, first: pa.RecordBatch, more: Iterable[pa.RecordBatch]) -> ShardEntry:

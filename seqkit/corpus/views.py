@@ -147,15 +147,6 @@ class View:
         whole = self.store.summary.digest
         return whole if self.rows is None else f"{whole}/{hash_of(np.asarray(self.rows, np.int64))}"
 
-    def with_clusters(self, clusters: Array) -> "View":
-        "The same rows, in these clusters."
-        return View(self.store, self.rows, clusters, self.digest + hash_of(clusters))
-
-    def select(self, index: Array) -> "View":
-        "The rows `index`, with their clusters."
-        clusters = None if self.clusters is None else self.clusters[index]
-        return View(self.store, self.store_rows(index), clusters, self.clustering)
-
     @cached_property
     def members(self) -> Rows:
         "The rows of each cluster. A saved view has them ready."
@@ -200,6 +191,17 @@ def pieces_of(view: View, name: str) -> Iterator[pa.Array]:
     return (batch[name] for batch in batches_of(view, [name]))
 
 # %% ../../nbs/corpus/views.ipynb #18b2490a
+def clustered(view: View, clusters: Array) -> View:
+    "The same rows, in these clusters."
+    return View(view.store, view.rows, clusters, view.digest + hash_of(clusters))
+
+
+def subset(view: View, index: Array) -> View:
+    "The rows `index`, with their clusters."
+    clusters = None if view.clusters is None else view.clusters[index]
+    return View(view.store, view.store_rows(index), clusters, view.clustering)
+
+
 def row_of(view: View, index: int) -> dict[str, Any]:
     "One row, with the columns that users see."
     if isinstance(index, str | slice | list):
