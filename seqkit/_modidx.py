@@ -1440,6 +1440,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                        'seqkit.models.trainer._Guarding': ('models/trainer.html#_guarding', 'seqkit/models/trainer.py'),
                                        'seqkit.models.trainer._Guarding._make_trainable': ( 'models/trainer.html#_guarding._make_trainable',
                                                                                             'seqkit/models/trainer.py'),
+                                       'seqkit.models.trainer._Guarding._wrap_model': ( 'models/trainer.html#_guarding._wrap_model',
+                                                                                        'seqkit/models/trainer.py'),
                                        'seqkit.models.trainer._Guarding.call_model_init': ( 'models/trainer.html#_guarding.call_model_init',
                                                                                             'seqkit/models/trainer.py'),
                                        'seqkit.models.trainer._Guarding.log': ( 'models/trainer.html#_guarding.log',

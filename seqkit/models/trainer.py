@@ -358,6 +358,13 @@ class _Guarding(_Base):
             full_precision(model)
         return model
 
+    def _wrap_model(self, model: nn.Module, training: bool = True, dataloader: Any = None) -> Any:
+        "After an evaluation Accelerate takes the model for ready, and each rank would train alone."
+        sharded = self.is_deepspeed_enabled or self.is_fsdp_enabled
+        if training and self.args.world_size > 1 and model is self.model and not sharded:
+            vars(model).pop("_is_accelerate_prepared", None)
+        return super()._wrap_model(model, training, dataloader)
+
     def call_model_init(self, trial: Any = None) -> nn.Module:
         return self._make_trainable(super().call_model_init(trial))
 
