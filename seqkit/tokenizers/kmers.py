@@ -31,7 +31,7 @@ def _side_by_side(codes: Array, k: int, kmers: Array, singles: Array, out: Array
             highest = 0
             for j in range(i, i + k):
                 code = np.int32(codes[j])
-                number, highest = 4 * number + (code & 3), highest | code
+                number, highest = 4 * number + (code & 3), highest | code  # type: ignore[assignment]
         if highest < _N:
             out[count], i = kmers[number], i + k
         else:
@@ -53,7 +53,7 @@ def _sliding(codes: Array, k: int, kmers: Array, unknown: int, out: Array) -> tu
             short |= (letters > 0) & (letters < k)
             out[count], count, letters, bases = code - _WORD, count + 1, 0, 0
             continue
-        number = (4 * number + (code & 3)) & last
+        number = (4 * number + (code & 3)) & last  # type: ignore[assignment]
         letters += 1
         bases = bases + 1 if code < _N else 0
         if letters >= k:
