@@ -227,6 +227,26 @@ def _spans(ids: Rows, sizes: Array, overlap: int) -> Spans:
     starts = passed[:-1] - np.repeat(passed[ids.offsets[:-1]], ids.lengths)
     return Spans(starts, starts + sizes)
 
+
+def _sizes(roles: "Roles") -> Array:
+    "How many letters each id covers."
+    sizes = np.full(roles.size, roles.width or 1)
+    if not roles.width or roles.declared.single_rest:
+        spelled = np.array([len(_letters(token)) for token in roles.tokens])
+        sizes = np.where(np.arange(roles.size) == roles.mask, sizes, spelled)
+        sizes[np.arange(roles.size) == roles.unknown] = 1
+    sizes[roles.tags] = 0
+    sizes[[i for i in (roles.pad, roles.separator) if i not in (None, -1)]] = 0
+    return sizes
+
+
+def _check_closed(lacking: list[str], purpose: str) -> None:
+    if lacking:
+        raise ValueError(
+            f"{purpose} needs a vocabulary with each token's reverse complement, and this one "
+            f"has none for {lacking[0]!r}: {_BOTH_STRANDS}"
+        )
+
 # %% ../../nbs/tokenizers/roles.ipynb #b9ce321c
 class Roles:
     "The part that each id of a tokenizer plays. Get one from `roles_of`."
@@ -284,25 +304,13 @@ class Roles:
             remedy = "" if alphabet else f": if this one reads DNA, {_BOTH_STRANDS}"
             raise ValueError(f"{purpose} needs a DNA or RNA tokenizer{remedy}")
         turned = np.array([ids.get(_reverse_complement(t, alphabet), -1) for t in self.tokens])
-        if (lacking := np.flatnonzero((turned < 0) & self.maskable)).size:
-            raise ValueError(
-                f"{purpose} needs a vocabulary with each token's reverse complement, and this one "
-                f"has none for {self.tokens[lacking[0]]!r}: {_BOTH_STRANDS}"
-            )
+        _check_closed(np.array(self.tokens)[(turned < 0) & self.maskable].tolist(), purpose)
         return np.where((turned < 0) | self.tags, np.arange(self.size), turned)
 
     def spans(self, ids: Rows) -> Spans:
         "The letters that each token of encoded rows covers. Ends, tags and separators cover none."
-        sizes = np.full(self.size, self.width or 1)
-        if not self.width or self.declared.single_rest:
-            spelled = np.array([len(_letters(token)) for token in self.tokens])
-            sizes = np.where(np.arange(self.size) == self.mask, sizes, spelled)
-            sizes[np.arange(self.size) == self.unknown] = 1
-        sizes[self.tags] = 0
-        sizes[[i for i in (self.pad, self.separator) if i not in (None, -1)]] = 0
-        return _spans(
-            ids, sizes[ids.values], self.width - 1 if self.width and self.step == 1 else 0
-        )
+        overlap = self.width - 1 if self.width and self.step == 1 else 0
+        return _spans(ids, _sizes(self)[ids.values], overlap)
 
     def look_like_bases(self, counts: Array, known: int) -> bool:
         "Whether `known` residues, with these `counts` of each id, are really DNA or RNA."
