@@ -44,7 +44,7 @@ _config: _Code = numba.config
 def _sources(module: str) -> frozenset[bytes]:
     "The source of a module, and of the modules with kernels that it imports, and so on."
     text = Path(str(sys.modules[module].__file__)).read_bytes()
-    names = re.findall(r"^from (\.[\w.]*) import", text.decode(), re.M)
+    names = re.findall(r"^from ((?:seqkit)?\.[\w.]*) import", text.decode(), re.M)
     imported = (resolve_name(name, sys.modules[module].__package__) for name in names)
     own = [text] if re.search(b"@kernel|numba|NamedTuple", text) else []
     return frozenset(own).union(*map(_sources, imported))

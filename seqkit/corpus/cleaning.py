@@ -138,6 +138,9 @@ def plain_spaces(texts: Rows) -> Rows:
 
 def tidy(texts: Rows, rules: Tidying) -> tuple[Rows, Array]:
     "The tidied UTF-8 rows, and each row's flags."
+    data = texts.values
+    if len(data) and ord("A") <= data.min() and data.max() <= ord("Z") and texts.lengths.all():
+        return texts, np.zeros(len(texts), np.uint8)  # a clean file needs no kernel compiled
     texts = plain_spaces(texts)
     room, growth = len(texts.values), int(rules.bounds[1]) - 1
     if growth:  # a separator can be longer than the `|` that stands for it

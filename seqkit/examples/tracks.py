@@ -218,10 +218,10 @@ class Places:
 # %% ../../nbs/examples/tracks.ipynb #caa6987d
 @kernel
 def _count(tokens: Array, token: int) -> int:
-    count = 0
+    count, wanted = np.uint32(0), np.int32(token)  # narrow numbers, so that many are done at once
     for i in range(len(tokens)):
-        count += tokens[i] == token
-    return count
+        count = np.add(count, np.uint32(np.int32(tokens[i]) == wanted))
+    return int(np.int64(count))
 
 # %% ../../nbs/examples/tracks.ipynb #1c249e35
 @kernel
