@@ -106,8 +106,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                   'seqkit/batches/loader.py'),
                                        'seqkit.batches.loader.Loader.__len__': ( 'batches/loader.html#loader.__len__',
                                                                                  'seqkit/batches/loader.py'),
-                                       'seqkit.batches.loader.Loader._ranks': ( 'batches/loader.html#loader._ranks',
-                                                                                'seqkit/batches/loader.py'),
                                        'seqkit.batches.loader.Loader._settings': ( 'batches/loader.html#loader._settings',
                                                                                    'seqkit/batches/loader.py'),
                                        'seqkit.batches.loader.Loader.epoch': ( 'batches/loader.html#loader.epoch',

@@ -184,8 +184,10 @@ class MLMCollator(FixedOptions):
         "One batch."
         if isinstance(examples, str | Mapping) or not len(examples):
             raise ValueError("expected a list of at least one example")
-        name = "sequence" if isinstance(examples[0], str) else "input_ids"
-        fields: list[_Fields] = [e if isinstance(e, Mapping) else {name: e} for e in examples]
+        fields: Sequence[Any] = examples
+        if not isinstance(examples[0], Mapping):
+            name = "sequence" if isinstance(examples[0], str) else "input_ids"
+            fields = [{name: example} for example in examples]
         roles, writer, keys = self._cleaner.roles, self._writer, fields[0].keys()
         if "input_ids" in keys:
             rows = _given_ids(fields, roles, writer.crop)

@@ -84,12 +84,9 @@ class Loader(FixedOptions):
         self._position: tuple[int, int, int] = self._start  # after the last batch
         self._taken = 0  # batches handed out since `_start`
         self._home, self._steered = _worker_seed(), False
-        size = self._ranks().size
+        size = ranks_of(self).size
         if world_size is not None:  # else a Trainer may share the rows out itself
             stream.check_ranks(size)
-
-    def _ranks(self) -> Ranks:  # looked up at each use: frameworks start their group late
-        return chosen_ranks(self._rank, self._world_size)
 
     @cached_property
     def _settings(self) -> dict[str, Setting]:
@@ -106,7 +103,7 @@ class Loader(FixedOptions):
                 "call set_epoch, or load_state_dict(state_dict()) to go on where it stopped",
                 stacklevel=2,
             )
-        batches, self._taken = self._stream.batches(self._start, self._ranks()), 0
+        batches, self._taken = self._stream.batches(self._start, ranks_of(self)), 0
         own, ended = vars(self), (self.epoch + 1, 0, 0)  # a step is too short for __setattr__
         for batch, position in _read_ahead(batches, self._prefetch) if self._prefetch else batches:
             own["_position"] = position
@@ -120,7 +117,7 @@ class Loader(FixedOptions):
 
     def __len__(self) -> int:
         "The number of steps in the whole of the current epoch, the same on every rank."
-        return self._stream.steps(self.epoch, self._ranks().size)
+        return self._stream.steps(self.epoch, ranks_of(self).size)
 
     @property
     def epoch(self) -> int:
@@ -156,12 +153,12 @@ def stream_of(loader: Loader) -> Stream:
 
 def ranks_of(loader: Loader) -> Ranks:
     "The rank that a loader serves, and how many share its stream."
-    return loader._ranks()
+    return chosen_ranks(loader._rank, loader._world_size)  # frameworks start their group late
 
 
 def steps_left(loader: Loader) -> int:
     "The number of steps in the loader's next pass, which is fewer than `len` after a resume."
-    return loader._stream.steps_from(loader._start, loader._ranks().size)
+    return loader._stream.steps_from(loader._start, ranks_of(loader).size)
 
 
 def _masker(masking: Masking, sources: Sources) -> Masker:

@@ -90,9 +90,7 @@ def _frozen(weights: TokenWeights | None) -> TokenWeights | None:
 class Masking:
     "A masking rule, for `MLMLoader` and `MLMCollator`: immutable, and checked when it is made."
 
-    rate: Rate = (
-        0.15  # The share of tokens that become targets, or a distribution or schedule of it
-    )
+    rate: Rate = 0.15  # The share of targets, or a distribution or a schedule of it
     _: KW_ONLY
     mask: float = 0.8  # The share of targets that show the mask token
     random: float = 0.1  # The share that show a replacement; the rest are kept
