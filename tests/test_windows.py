@@ -176,6 +176,19 @@ def test_columns_follow_their_windows():
         sk.Corpus.build([Dataset.from_dict(columns), later], BASES, window=4)
 
 
+@pytest.mark.parametrize("cell", ["0.5, 1.5, 2.5", "0.5 1.5 2.5", "[0.5,1.5,2.5]"])
+@pytest.mark.parametrize(
+    ("window", "expected"),
+    [(None, [[0.5, 1.5, 2.5], [2.5, 1.5, 0.5]]), (2, [[0.5, 1.5], [1.5, 0.5], [2.5], [2.5]])],
+)
+def test_numbers_written_as_text_follow_their_bases(cell, window, expected):
+    table = Dataset.from_dict({"sequence": ["ACG"], "depth": [cell], "note": ["soil, wet"]})
+    corpus = sk.Corpus.build(table, BASES, window=window, both_strands=True)
+    (batch,) = sk.LabelLoader(corpus, token_labels="depth", shuffle=False)
+    assert [row[row != -100].tolist() for row in batch["labels"]] == expected
+    assert set(corpus.column("note")) == {"soil, wet"}
+
+
 def test_both_strands_of_whole_records(tmp_path):
     path = fasta(tmp_path / "g.fa", {"a": "AAC" + "N" * 10, "b": "", "c": "GT"})
     corpus = sk.Corpus.build(path, BPE, both_strands=True)

@@ -21,6 +21,7 @@ import xxhash
 from ..core.checks import whole
 from ..core.kernels import Array
 from ..core.rows import offsets_of
+from .cells import split_cells
 from ..readers.bed import read_bed
 from ..readers.fasta import UNFINISHED
 from ..readers.files import Findings
@@ -237,6 +238,10 @@ class _PerLetter:
                 continue
             cells = table[name].to_pylist()
             sizes = np.array([len(cell or "") for cell in cells])
+            if kind == pa.large_string():  # longer text may spell a list, such as "0.5, 1"
+                for row in np.flatnonzero(sizes > records.lengths).tolist():
+                    cells[row] = split_cells(pa.array([cells[row]], kind), name)[0].as_py()
+                    sizes[row] = len(cells[row])
             wrong = (sizes > 0) & (sizes != records.lengths)
             if sizes.any() and self._decided.setdefault(name, not wrong.any()):
                 if wrong.any():
@@ -381,7 +386,10 @@ def _cut_rows(records: _Records, spans: Spans, how: Cutting, cut: _PerLetter) ->
                     for record, a, b, turned in places.tolist()
                 ]
                 kind = table[name].type
-                kind = kind if kind == pa.large_string() else pa.large_list(kind.value_type)
+                if kind == pa.large_string():  # the last comma makes a lone value a list too
+                    parts = [",".join([*p, ""]) if isinstance(p, list) else p for p in parts]
+                else:
+                    kind = pa.large_list(kind.value_type)
                 place = len(rows.column_names) - len(table.column_names)
                 place += table.column_names.index(name)
                 rows = rows.set_column(place, rows.column_names[place], pa.array(parts, kind))
