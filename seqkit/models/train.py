@@ -114,24 +114,25 @@ def _held_out(model: nn.Module, loader: MLMLoader, counts: Array, device: torch.
     roles = stream_of(loader).view.roles
     counts = (counts + 1) * roles.maskable
     surprise = -torch.from_numpy(counts / counts.sum()).log()
-    masked, unigram, positions = 0.0, 0.0, 0
+    masked, unigram, weight, positions = 0.0, 0.0, 0.0, 0
     loader.set_epoch(0)
     with evaluating(model):
         while positions < 20_000 and loader.epoch < 20:
             for batch in loader:
                 labels = batch["labels"].masked_fill_(batch["input_ids"] != roles.mask, NO_TARGET)
                 masked += float(_loss(model, batch, device))
-                unigram += float(surprise[labels[labels != NO_TARGET]].sum())
-                positions += int(count_targets(batch))
-    if not positions:
+                targets = labels != NO_TARGET
+                weights = batch["loss_weight"][targets] if "loss_weight" in batch else 1
+                unigram += float((surprise[labels[targets]] * weights).sum())
+                weight += float(count_targets(batch))
+                positions += int(targets.sum())
+    if not weight:
         raise ValueError(
             "no held-out position shows the mask token, so there is nothing to measure"
         )
     if not math.isfinite(masked):
         raise ValueError(f"the held-out loss is {masked}, {DIVERGED}")
-    return HeldOut(
-        masked_loss=masked / positions, unigram_loss=unigram / positions, positions=positions
-    )
+    return HeldOut(masked_loss=masked / weight, unigram_loss=unigram / weight, positions=positions)
 
 # %% ../../nbs/models/train.ipynb #b255c10a
 def _step(
@@ -284,6 +285,11 @@ def held_out_split(
     if valid is not None:
         if valid.tokenizer.get_vocab() != corpus.tokenizer.get_vocab():
             raise ValueError("valid has another vocabulary: build it with the corpus's tokenizer")
+        if sources_of(valid).roles.prefix != sources_of(corpus).roles.prefix:
+            raise ValueError(
+                "only one of the corpus and valid has conditioning tags: "
+                "build both with the same prefix="
+            )
         return corpus, valid
     halves = [part.split(min(0.1, 2000 / len(part)), seed=seed) for part in corpora_of(corpus)]
     if not isinstance(corpus, Mixture):
