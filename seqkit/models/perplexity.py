@@ -83,6 +83,11 @@ def pseudo_perplexity(
         return_index=True,
     )
     view = view_of(corpus)
+    if view.roles.step and view.roles.step < (view.roles.width or 0):
+        raise ValueError(
+            "overlapping k-mers have no pseudo-perplexity, since a masked one can be read off its "
+            "neighbours: use Trainer's evaluate, whose masks hide those too"
+        )
     check_model(model, view.roles, [corpus], max_length)
     losses, residues = np.zeros(len(corpus)), np.zeros(len(corpus), np.int64)
     total = int(view.token_counts[view.roles.maskable].sum())
