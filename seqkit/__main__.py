@@ -83,6 +83,7 @@ _READING: _Flags = {
     "stride": _count("the bases from one window to the next (default: the window)"),
     "regions": _flag("take only the intervals of a BED file", metavar="BED"),
     "both_strands": _switch("follow each row with its reverse complement"),
+    "soft_masked": _switch("keep which bases were lower case, for --soft-masked-weight"),
     "prefix": _flag("the column that gives each row a tag", metavar="COLUMN"),
     "keep_file": _switch("add a column with each row's file"),
     "unknown": _flag("what an unknown symbol becomes", choices=["token", "error"]),
@@ -104,6 +105,8 @@ _LOADING: _Flags = {
     "crop": _flag("random, start, center, windows or chains"),
     "overlap": _count("tokens that neighbouring windows share"),
     "keep_ends": _flag("put the end tokens on every crop", action=argparse.BooleanOptionalAction),
+    "reverse_complement": _flag("the chance of a row's other strand", type=float, metavar="P"),
+    "soft_masked_weight": _flag("of lower-case bases in the loss", type=float, metavar="W"),
     "seed": _count("default: 0"),
 }
 _MASKING: _Flags = {
@@ -221,11 +224,17 @@ def _source(
     return _open(first, given) if stored else _read(files, given, tokenizer)
 
 
+def _report(corpus: "sk.Corpus") -> None:
+    _say(corpus.report)
+    if len(corpus) != corpus.report.rows:
+        _say(f"this part has {len(corpus):,} of those rows")
+
+
 def _corpus(given: _Given) -> "sk.Corpus":
     "The corpus that a command works on. Prints its report."
     corpus = _source(given["files"], given)
     corpus = corpus.with_clusters(given["clusters"]) if "clusters" in given else corpus
-    _say(corpus.report)
+    _report(corpus)
     return corpus
 
 
@@ -398,7 +407,7 @@ def _loaders(
         valid = sk.Mixture(parts, corpus.weights, by=corpus.by)
     elif "valid" in given:
         valid = _source(given["valid"], given, corpus.tokenizer)
-        _say(valid.report)
+        _report(valid)
     corpus, valid = held_out_split(corpus, valid, options["seed"])
     return sk.MLMLoader(corpus, **options), sk.MLMLoader(valid, **held_out)
 
