@@ -223,7 +223,7 @@ def _source(
     stored = not others and Path(first, MANIFEST).exists()
     return _open(first, given) if stored else _read(files, given, tokenizer)
 
-
+# %% ../nbs/models/cli.ipynb #b3bdfe9e
 def _report(corpus: "sk.Corpus") -> None:
     _say(corpus.report)
     if len(corpus) != corpus.report.rows:
