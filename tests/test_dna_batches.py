@@ -129,3 +129,10 @@ def test_a_tag_stays_on_every_crop_and_is_never_masked(quiet, make, keep_ends, c
     for ids, labels in (row for b in batches for row in sequences(b, tokenizer.pad_token_id)):
         assert tuple(ids[:lead]) in starts and labels[:lead] == [-100] * lead and len(ids) <= 20
         assert len(starts) == 2 and not {start[-1] for start in starts} & set(ids[lead:])
+
+
+def test_overlapping_and_side_by_side_kmers_do_not_mix():
+    tokenizers = [sk.NucleotideTokenizer(3, overlap=overlap) for overlap in (False, True)]
+    corpora = [sk.Corpus.from_sequences(TEXTS[:2], tokenizer) for tokenizer in tokenizers]
+    with pytest.raises(ValueError, match=r"overlap|another vocabulary"):
+        sk.Mixture(corpora, [1, 1])

@@ -107,6 +107,8 @@ class Sources:
                 if any(getattr(view.roles, name) != getattr(self.roles, name) for name in names):
                     remedy = "build them all with one tokenizer and the same options"
                     raise ValueError(f"corpus {number} has {what} than corpus 0: {remedy}")
+            if (view.roles.step == 1) != (self.roles.step == 1):
+                raise ValueError(f"the tokens of only one of corpus 0 and corpus {number} overlap")
         self.chunks = self.joined(lambda view: view.chunks)
         self.first_rows = offsets_of([sum(map(len, view.chunks.parts)) for view in views])
         self.shortest = min(view.shortest for view in views)
@@ -138,6 +140,6 @@ class Sources:
 
 
 _MUST_AGREE = {
-    "another vocabulary": ("tokens", "pad", "mask", "width", "step"),
+    "another vocabulary": ("tokens", "pad", "mask"),
     "other end tokens, separators or tags": ("head", "tail", "separator", "prefix"),
 }
