@@ -272,8 +272,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '', 'doc_host': '', 'git_url
                                                                                     'seqkit/batches/stream.py'),
                                        'seqkit.batches.stream.Extras': ('batches/stream.html#extras', 'seqkit/batches/stream.py'),
                                        'seqkit.batches.stream.Stream': ('batches/stream.html#stream', 'seqkit/batches/stream.py'),
-                                       'seqkit.batches.stream.Stream._reading': ( 'batches/stream.html#stream._reading',
-                                                                                  'seqkit/batches/stream.py'),
                                        'seqkit.batches.stream.Stream.batches': ( 'batches/stream.html#stream.batches',
                                                                                  'seqkit/batches/stream.py'),
                                        'seqkit.batches.stream.Stream.packed': ( 'batches/stream.html#stream.packed',

@@ -7,10 +7,9 @@ __all__ = ['Epochs', 'Stream']
 
 # %% ../../nbs/batches/stream.ipynb #08b21231
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from itertools import pairwise
+from functools import partial
+from itertools import islice, pairwise
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -26,6 +25,7 @@ from .writer import Batch, Masker, Output, Shape, Writer, writer_for
 from ..core.kernels import Array
 from ..core.process import Ranks
 from ..core.rng import POOL, epoch_key, fold
+from ..core.rows import DamagedError
 from ..corpus import Corpus
 from seqkit.examples.crop import (
     INDEX,
@@ -168,14 +168,13 @@ class Stream(Epochs):
         "Whether a line holds several sequences."
         return self.settings.pack
 
-    @cached_property
-    def _reading(self) -> AbstractContextManager[None]:
-        return self.view.reading()
-
     def write(self, plan: Plan) -> Batch:
         "The batch that a plan describes."
-        with self._reading:
+        try:
             batch = self.writer.write(self.view.chunks, plan)
+        except DamagedError:
+            with self.view.reading():  # only now: entering it would slow every batch
+                raise
         for name, values in self.per_row.items():
             batch[name] = torch.from_numpy(values(plan))  # type: ignore[literal-required]
         return batch
@@ -186,9 +185,12 @@ class Stream(Epochs):
         "One rank's batches from `start` to its epoch's end, each with the position after it."
         (epoch, first, skip), left = start, self.pool_count - start.pool
         check_even(partial(self.pools, epoch), range(first, self.pool_count), skip, ranks.size)
-        for plan, pools, examples in deal(self.pools(epoch, first), skip, ranks):
-            after = (epoch, first + pools, examples) if pools < left else (epoch + 1, 0, 0)
-            yield self.write(plan), after
+        steps, together = deal(self.pools(epoch, first), skip, ranks), max(64 // ranks.size, 1)
+        # Writing a batch empties the processor's caches, so several steps are dealt in one go.
+        while dealt := list(islice(steps, together)):
+            for plan, pools, examples in dealt:
+                after = (epoch, first + pools, examples) if pools < left else (epoch + 1, 0, 0)
+                yield self.write(plan), after
 
     def recorded(self) -> dict[str, Setting]:
         "What a saved state must agree with."

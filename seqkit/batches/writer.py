@@ -280,8 +280,8 @@ class Writer:
     def write(self, tokens: Chunks, plan: Plan, *, redraw: bool = True) -> Batch:
         "The batch that `plan` describes."
         crop, shape, masker = self.crop, self.shape, self.masker
-        tracks = masker.tracks(tokens, plan, crop) if masker else (NO_FLAGS, NO_WEIGHTS)
         rules, scheme = masker.tables if masker else (None, None)
+        tracks = masker.tracks(tokens, plan, crop) if masker and scheme else (NO_FLAGS, NO_WEIGHTS)
         grids, starts, rates, missed = _write(
             tokens.directory, plan, tracks, self._settings, rules, scheme
         )
