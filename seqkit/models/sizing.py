@@ -46,7 +46,7 @@ def pass_size(
         raise ValueError(f"the model has {limit} positions: max_length cannot be {length}")
     if max_tokens is None:
         on_cpu = next(model.parameters()).device.type == "cpu"
-        max_tokens = max(length, 2048 if on_cpu else 16_384)
+        max_tokens = max(length, 1024 if on_cpu else 16_384)
     if whole("max_tokens", max_tokens, 1) < length:
         raise ValueError(f"max_tokens={max_tokens} cannot hold a window of max_length={length}")
     return PassSize(length, int(max_tokens))
