@@ -48,15 +48,19 @@ SECTIONS: dict[str, Callable[[Dataset], Iterable[Result]]] = {
 }
 
 
-def setting(proteins: Dataset) -> str:
+OWN_INPUT = {"splitting", "genome", "startup"}  # these sections do not read the proteins
+
+
+def setting(section: str, proteins: Dataset) -> str:
     "The input, the machine and the versions."
     named = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     processor = named[0] if named else platform.machine()
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "numba"))
     mean = sum(map(len, texts(proteins))) / len(proteins)
+    data = f"on {len(proteins):,} proteins of {mean:.0f} residues on average, "
     return (
-        f"Measured on {len(proteins):,} proteins of {mean:.0f} residues on average, "
-        f"on one of {os.cpu_count()} cores ({processor}), "
+        f"Measured {data * (section not in OWN_INPUT)}"
+        f"on a machine with {os.cpu_count()} cores ({processor}), "
         f"with Python {platform.python_version()}, {versions}."
     )
 
@@ -69,7 +73,8 @@ def run(section: str, proteins: Dataset) -> None:
     if (RESULTS / f"{section}.png").exists():
         # The path starts at the page that includes this file.
         lines[:0] = [f'![](results/{section}.png){{fig-alt="A chart of the results below."}}', ""]
-    (RESULTS / f"{section}.md").write_text("\n".join([*lines, "", setting(proteins), ""]), "utf-8")
+    lines += ["", setting(section, proteins), ""]
+    (RESULTS / f"{section}.md").write_text("\n".join(lines), "utf-8")
 
 
 def main() -> None:
