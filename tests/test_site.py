@@ -114,6 +114,7 @@ SITE = {
         ("os.sep", "twice(1)", "Undefined name `twice`"),
         ('href="#top"', 'href="#end"', "dead link #end"),
         ('href="#top"', 'href="gone.html"', "dead link gone.html"),
+        ("<link", '<section id="a"></section>' * 2 + "<link", "two sections are #a"),
         ("<link", '<script src="https://example.org/x.js"></script><link', "another host"),
         ("data:x", "//example.org/x.png", "another host"),
         ('"ahead"', "“ahead”", "curly quotes"),

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from html.parser import HTMLParser
 from pathlib import Path
@@ -22,6 +23,7 @@ class Rendered(HTMLParser):
         self.links: list[str] = []
         self.loads: list[str] = []  # What the browser fetches by itself
         self.anchors: set[str] = {""}
+        self.sections: Counter[str] = Counter()  # By id
         self.examples: list[str] = []
         self.arguments: list[list[str]] = []  # Each table row's name and meaning, without its type
         self.text = ""
@@ -41,6 +43,8 @@ class Rendered(HTMLParser):
         self.links += addresses
         self.loads += addresses if tag != "a" else []
         self.anchors.add(found.get("id", ""))
+        if tag == "section" and "id" in found:
+            self.sections[found["id"]] += 1
         if tag in EMPTY_TAGS:
             return
         self._open.append({tag, *(f".{name}" for name in found.get("class", "").split())})
@@ -83,6 +87,8 @@ def dead_links(path: Path, pages: dict[Path, Rendered], site: Path) -> Iterator[
 def page_faults(page: Rendered, searchable: str) -> Iterator[str]:
     yield from (f"loads {link} from another host" for link in page.loads if urlsplit(link).netloc)
     yield from name_errors(page.examples)
+    # Links reach only the first of them, and search only the last.
+    yield from (f"two sections are #{name}" for name, count in page.sections.items() if count > 1)
     if curly := re.search(r".{0,20}[“”].{0,20}", page.text):
         yield f"curly quotes, which Python does not read: {curly[0]}"
     for argument, meaning in page.arguments:
