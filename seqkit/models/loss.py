@@ -41,7 +41,8 @@ def summed_loss(
     if "loss_weight" not in batch:
         return cross_entropy(scores, labels, reduction="sum", label_smoothing=smoothing)
     losses = cross_entropy(scores, labels, reduction="none", label_smoothing=smoothing)
-    return (losses * batch["loss_weight"].to(logits.device).flatten()).sum()
+    weights: Tensor = batch["loss_weight"].to(logits.device)
+    return (losses * weights.flatten()).sum()
 
 # %% ../../nbs/models/loss.ipynb #83a4c643
 def divisor(targets: Tensor) -> Tensor:
