@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -29,8 +30,9 @@ def refresh(path: Path) -> None:
 
 
 def is_bar(output: dict[str, object]) -> bool:
-    "Whether an output is a progress bar."
-    return output.get("name") == "stderr" and "%|" in str(output["text"])
+    "Whether an output is a progress bar, or the lines that stand for one in a log."
+    bar = r"\d%(\|| \d)"
+    return output.get("name") == "stderr" and bool(re.search(bar, str(output["text"])))
 
 
 if __name__ == "__main__":
