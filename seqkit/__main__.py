@@ -7,10 +7,12 @@ __all__ = []
 
 # %% ../nbs/models/cli.ipynb #7b8e7df1
 import argparse
+import gc
 import json
 import os
 import re
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -325,6 +327,10 @@ def _training() -> Iterator[None]:
         yield
     finally:
         if torch.distributed.is_initialized():
+            # The wrapped model has to go first. As the group's last owner, it would hold Python's
+            # lock while it waits for gloo's threads, which may be waiting for that lock.
+            traceback.clear_frames(sys.exc_info()[2])
+            gc.collect()
             torch.distributed.destroy_process_group()
 
 
@@ -423,23 +429,23 @@ def _held_out_line(when: str, metrics: dict[str, float]) -> str:
     return line
 
 
+@_training()
 def _pretrain(given: _Given) -> None:
-    with _training():
-        (args, batches), corpus = _training_arguments(given), _data(given)
-        from seqkit.models.checkpoints import last_checkpoint
+    (args, batches), corpus = _training_arguments(given), _data(given)
+    from seqkit.models.checkpoints import last_checkpoint
 
-        model, folder = _model(given, corpus), Path(given["out"]).expanduser()
-        train, valid = _loaders(given, batches, corpus, model)
-        trainer = sk.Trainer(model, args, train_dataset=train, eval_dataset=valid)
-        before = trainer.evaluate()
-        _say(_held_out_line("before", before))
-        last = last_checkpoint(folder) if "resume" in given else None
-        run = trainer.train(args.resume_from_checkpoint or last)
-        after = trainer.evaluate()
-        trainer.save_model()
-        if args.should_save:
-            metrics = {"before": before, "after": after, "steps": run.global_step}
-            (folder / "metrics.json").write_text(json.dumps(metrics, indent=2) + "\n")
+    model, folder = _model(given, corpus), Path(given["out"]).expanduser()
+    train, valid = _loaders(given, batches, corpus, model)
+    trainer = sk.Trainer(model, args, train_dataset=train, eval_dataset=valid)
+    before = trainer.evaluate()
+    _say(_held_out_line("before", before))
+    last = last_checkpoint(folder) if "resume" in given else None
+    run = trainer.train(args.resume_from_checkpoint or last)
+    after = trainer.evaluate()
+    trainer.save_model()
+    if args.should_save:
+        metrics = {"before": before, "after": after, "steps": run.global_step}
+        (folder / "metrics.json").write_text(json.dumps(metrics, indent=2) + "\n")
     _say(f"{_held_out_line('after', after)}; saved in {given['out']}")
 
 # %% ../nbs/models/cli.ipynb #638887ab

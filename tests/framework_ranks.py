@@ -1,5 +1,6 @@
 "One rank of a run of the many-GPUs tutorial's recipes. Writes what each saw and learnt."
 
+import gc
 import json
 import os
 import sys
@@ -60,4 +61,5 @@ for name in ("accelerate", "trainer", "lightning"):
     seen[name, "resumed"] = run(name, out / name / "broken", resume=True)
 
 torch.save(seen, out / f"rank{os.environ['RANK']}.pt")
+gc.collect()  # a wrapped model that outlives its group can hang the process
 torch.distributed.destroy_process_group()

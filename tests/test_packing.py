@@ -1,5 +1,6 @@
 "Packed against alone: logits and gradients, on every supported version of transformers."
 
+import gc
 import logging
 import pickle
 from itertools import pairwise
@@ -265,6 +266,8 @@ def test_through_ddp(route, batch, tmp_path, monkeypatch):
             sk.enable_packing(wrapped)
         for _ in range(2):
             assert_as_alone(model, sharpened("esm2", "eager"), batch, wrapped)
+        del wrapped  # if it outlives its group, it can hang the process
+        gc.collect()
     finally:
         torch.distributed.destroy_process_group()
 

@@ -1,5 +1,6 @@
 "One of test_trainer's two ranks. It runs several checks, and is killed in the last."
 
+import gc
 import os
 import runpy
 import sys
@@ -19,7 +20,15 @@ seen = {"weights": trainer.model.state_dict(), "log": trainer.state.log_history}
 torch.save(seen | {"evaluations": evaluations(out)}, out / f"rank{os.environ['RANK']}.pt")
 assert_weighted_mean(*one_update(out / "weighted", *weighted(1)))
 
-torch.distributed.destroy_process_group = lambda: None  # the next command needs the group
+del trainer
+
+
+def keep_group():
+    "The next command needs the group. A wrapped model that outlived it could hang its process."
+    assert torch.nn.parallel.DistributedDataParallel not in set(map(type, gc.get_objects()))
+
+
+torch.distributed.destroy_process_group = keep_group
 assert _main(pretrain(out, "whole")) == 0
 sys.argv[1:] = ["7", *pretrain(out, "broken")]
 runpy.run_path(ROOT / "tests/killed_at.py")
