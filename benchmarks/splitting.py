@@ -96,7 +96,6 @@ def size_results(folder: Path, millions: int) -> Iterator[Result]:
     yield Result(
         f"`split`, holding those clusters, {rows}",
         f"{own['split']:.1f} s, {own['split MB']:.0f} MB",
-        f"200 MB plus 32 bytes a row is {200 + 32 * millions} MB",
     )
     yield Result(f"`save` of the training side, {rows}", f"{own['save']:.1f} s")
     saved = sk.Corpus.open(folder / "train")
