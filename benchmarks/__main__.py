@@ -20,6 +20,7 @@ from benchmarks import (
     scoring,
     splitting,
     startup,
+    steps,
     storage,
     tokenizing,
     training,
@@ -45,6 +46,7 @@ SECTIONS: dict[str, Callable[[Dataset], Iterable[Result]]] = {
     "startup": lambda proteins: startup.startup_results(),
     "ray": ray_build.ray_results,
     "training": lambda proteins: training.training_results(texts(proteins), torch.device("cpu")),
+    "steps": lambda proteins: steps.step_results(texts(proteins)),
 }
 
 
