@@ -444,3 +444,15 @@ def test_old_stores_are_rebuilt_only_if_wrong(name, tmp_path, store, monkeypatch
         fresh = list(sk.Corpus.build(files, tokenizer, **case["options"]))
         assert build() == (fresh, case["outcome"] == "reused")
         assert build() == (fresh, True)
+
+
+@pytest.mark.parametrize("header", ["ss_pred", "B|smiles", "ligand|name=b"])
+def test_an_old_store_is_rebuilt_for_a_marked_record_far_into_its_file(
+    header, source, store, monkeypatch, quiet
+):
+    source.write_text(f">p\n{'MKVLAGHW' * 1000}\n" * 2000 + f">{header}\nCCH\n>last\nMKV\n")
+    with monkeypatch.context() as as_released:
+        as_released.setattr("seqkit.readers.fasta._Marks.without_marked", lambda _, table: table)
+        as_released.setattr(building, "CORRECTIONS", [])
+        assert len(sk.Corpus.build(source, tokenizer, path=store)) == 2002
+    assert sk.Corpus.build(source, tokenizer, path=store)[2000]["id"] == "last"

@@ -40,6 +40,7 @@ from seqkit.corpus.store import (
 from .tags import Tags, find_tags, with_tag
 from .windows import Cutter, Cutting
 from ..readers import Reader, split_reader
+from ..readers.fasta import has_marked
 from ..readers.files import FINDINGS, Findings
 from ..readers.guessing import PLACEHOLDERS
 from ..tokenizers.saving import save_tokenizer, tokenizer_stamp
@@ -211,6 +212,12 @@ def recipe_of(job: Job) -> str | None:
     return xxhash.xxh3_128_hexdigest(json.dumps(recipe, sort_keys=True, default=str).encode())
 
 # %% ../../nbs/corpus/building.ipynb #7f6ad426
+def _holds_marked(store: Store) -> bool:
+    "Whether a FASTA record that is marked as no sequence is among the rows. Only ids are read."
+    from_fasta = "description" in store.batches[0].schema.names
+    return from_fasta and any(has_marked(batch["id"]) for batch in store.batches)
+
+
 def _holds_placeholder(store: Store, cleaner: Cleaner) -> bool:
     "Whether a table's row is a word for 'missing'. Only rows of such a word's length are read."
     if store.batches[0].schema.names == ["input_ids", "id", "description"]:  # FASTA has no cells
@@ -239,6 +246,8 @@ CORRECTIONS: list[Correction] = [
     lambda store, reader, cleaner: reader.aligned and bool(store.summary.report.counts.get("case")),
     # A cell such as nan was taken for a peptide without a warning.
     lambda store, reader, cleaner: _holds_placeholder(store, cleaner),
+    # A ligand, or a record such as ss_pred, was read as a protein.
+    lambda store, reader, cleaner: _holds_marked(store),
 ]
 
 

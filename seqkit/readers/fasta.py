@@ -227,6 +227,13 @@ def _may_be_marked(ids: Array, offsets: Array) -> bool:
     return False
 
 
+def has_marked(ids: pa.Array, pattern: str = _NOT_SEQUENCE) -> bool:
+    "Whether some id marks its record as no sequence, or has another of the patterns above."
+    rows = Rows.from_arrow(ids.cast(pa.large_string()))
+    may_be = _may_be_marked(rows.values, rows.offsets)
+    return may_be and bool(pc.any(pc.match_substring_regex(ids, pattern)).as_py())
+
+
 @dataclass
 class _Marks:
     "What the ids of one file say about its records."
@@ -238,8 +245,7 @@ class _Marks:
     def without_marked(self, table: pa.Table) -> pa.Table:
         "`table` without the records that are marked as something else."
         ids, matches = table["id"], partial(pc.match_substring_regex, table["id"])
-        rows, any_mark = Rows.from_arrow(ids.chunk(0)), f"{_NOT_SEQUENCE}|{_PROTEIN}|{_NUCLEIC}"
-        if not (_may_be_marked(rows.values, rows.offsets) and pc.any(matches(any_mark)).as_py()):
+        if not has_marked(ids.chunk(0), f"{_NOT_SEQUENCE}|{_PROTEIN}|{_NUCLEIC}"):
             return table
         self.findings.add("not_sequence", ids.filter(matches(_NOT_SEQUENCE)).to_pylist())
         self.nucleic.add("mixed_molecules", ids.filter(matches(_NUCLEIC)).to_pylist())
