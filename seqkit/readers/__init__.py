@@ -225,7 +225,7 @@ def _misread_by_v1(file: File, options: _Options, is_first: bool) -> bool:
         return False
     next(tables, None)  # a short file's last record comes in a table of its own
     marks = re.search(r"(?m)^[ \t]*(!|#\d+,[\d,]+\s+[\d,]+$)", options.sample(file))
-    return bool(marks or "insertions" in context.findings.counts)
+    return bool(marks or context.findings.counts.keys() & {"not_sequence", "insertions"})
 
 
 def _dataset_has_ids(dataset: "Dataset | IterableDataset") -> bool:
